@@ -1,0 +1,1 @@
+"""Numbers: adapters, kernels and the results built on them. Nothing here draws."""

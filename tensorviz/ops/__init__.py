@@ -1,0 +1,1 @@
+"""What each op means: its shape rule, its element sources, and why it gives NaN or Inf."""

@@ -1,0 +1,1 @@
+"""Recorders that turn running code into a `Trace`, and the walk back to an origin."""

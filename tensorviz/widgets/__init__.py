@@ -1,0 +1,1 @@
+"""Widgets and stills. They present results and compute none."""
