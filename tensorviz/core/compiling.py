@@ -1,0 +1,66 @@
+"""When and how kernels are compiled: at first use, cached on disk, without the GIL."""
+
+import pickle
+import threading
+from collections.abc import Callable
+from typing import Any
+
+__all__ = ["Kernel", "kernel", "summing_kernel", "worth_compiling"]
+
+_WORTH_STARTING = 2**20
+_WORTH_CALLING = 2**16
+_started = threading.Event()
+
+
+def worth_compiling(size: int) -> bool:
+    """Tell whether work on `size` elements should use kernels rather than NumPy.
+
+    Starting numba takes far longer than NumPy needs for a million elements, so the bar is
+    high until some larger tensor has paid for that.
+    """
+    return size > (_WORTH_CALLING if _started.is_set() else _WORTH_STARTING)
+
+
+class Kernel:
+    """A loop that numba compiles when it is first called.
+
+    It must call no Python helper: numba's cache does not notice when one is edited.
+    """
+
+    def __init__(self, loop: Callable[..., Any], fastmath: frozenset[str] = frozenset()) -> None:
+        self._loop = loop
+        self._fastmath = fastmath
+        self._compiled: Callable[..., Any] | None = None
+        self._lock = threading.Lock()
+
+    def __call__(self, *args: Any) -> Any:
+        try:
+            return (self._compiled or self._compile_once())(*args)
+        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+            # No folder is writable, or the cache is damaged. Both show before the loop runs.
+            self._compiled = self._compile(cache=False)
+            return self._compiled(*args)
+
+    def _compile_once(self) -> Callable[..., Any]:
+        with self._lock:
+            self._compiled = self._compiled or self._compile(cache=True)
+            return self._compiled
+
+    def _compile(self, cache: bool) -> Callable[..., Any]:
+        import numba
+
+        _started.set()
+        compiled: Callable[..., Any] = numba.njit(
+            cache=cache, nogil=True, error_model="numpy", fastmath=set(self._fastmath)
+        )(self._loop)
+        return compiled
+
+
+def kernel(loop: Callable[..., Any]) -> Kernel:
+    """Make a kernel with strict floating-point arithmetic."""
+    return Kernel(loop)
+
+
+def summing_kernel(loop: Callable[..., Any]) -> Kernel:
+    """Make a kernel whose sums may be reordered, so that they vectorise. NaN checks survive."""
+    return Kernel(loop, frozenset({"reassoc", "contract"}))
