@@ -1,0 +1,125 @@
+"""Cutting tensors into boxes, and blocks into the contiguous runs that kernels read."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorviz.core import kernels
+from tensorviz.core.dtypes import Array, plain_dtype, real
+
+__all__ = [
+    "PIECE",
+    "Box",
+    "Shape",
+    "axis_order",
+    "flatten",
+    "in_memory_order",
+    "pieces",
+    "ravel",
+    "real_run",
+    "runs",
+    "split",
+    "unravel",
+]
+
+Shape: TypeAlias = tuple[int, ...]
+Box: TypeAlias = tuple[slice, ...]
+
+PIECE = 2**18
+"""How many elements are converted at a time: few enough that temporaries stay in the cache."""
+
+
+def split(
+    shape: Shape, most: int, order: Sequence[int] | None = None, grain: Shape | None = None
+) -> Iterator[Box]:
+    """Cover `shape` with boxes of up to `most` elements, made of whole chunks of shape `grain`.
+
+    `order` lists the axes from the slowest in memory to the fastest. Without it or `grain`, the
+    boxes are consecutive stretches of C order.
+    """
+    if 0 in shape:
+        return
+    sides = [min(pair) for pair in zip(grain, shape, strict=True)] if grain else [1] * len(shape)
+    for axis in reversed(order or range(len(shape))):
+        sides[axis] = min(shape[axis], sides[axis] * max(1, most // math.prod(sides)))
+    yield from itertools.product(
+        *(
+            [slice(start, min(start + side, length)) for start in range(0, length, side)]
+            for length, side in zip(shape, sides, strict=True)
+        )
+    )
+
+
+def pieces(array: Array, most: int = PIECE) -> Iterator[Array]:
+    """Yield views that cover an array in C order."""
+    if array.size > most:
+        yield from (array[box] for box in split(array.shape, most))
+    elif array.size:
+        yield array
+
+
+def axis_order(strides: Sequence[int]) -> list[int]:
+    """List the axes from the slowest in memory to the fastest."""
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+
+
+def in_memory_order(array: Array) -> Array:
+    """Flip and transpose an array so that its C order walks forward through memory."""
+    if array.flags.c_contiguous:
+        return array
+    forward = array[tuple(slice(None, None, -1 if step < 0 else 1) for step in array.strides)]
+    return forward.transpose(axis_order(array.strides))
+
+
+def flatten(array: Array) -> Array:
+    """Give the elements in C order as a kernel wants them, copying only if need be.
+
+    The result is read-only, so that one compiled signature serves every input.
+    """
+    flat = array.ravel() if array.flags.aligned else array.flatten()
+    flat.setflags(write=False)
+    return flat
+
+
+def runs(array: Array, whole: bool = True) -> Iterator[Array]:
+    """Yield flat arrays that cover `array` in C order; just one if `whole` and that is no copy."""
+    if whole and array.size and array.flags.c_contiguous and array.flags.aligned:
+        yield flatten(array)
+    else:
+        yield from map(flatten, pieces(array))
+
+
+def real_run(run: Array) -> Array:
+    """Do what `real` does to a flat array, but decode narrow floats with a kernel."""
+    if run.itemsize > 2 or plain_dtype(run.dtype).kind != "f":
+        return flatten(real(run))
+    decoded = np.empty(run.size, np.float32)
+    kernels.look_up(run.view(f"u{run.itemsize}"), _every_value(run.dtype), decoded)
+    return flatten(decoded)
+
+
+@functools.cache
+def _every_value(dtype: np.dtype[Any]) -> Array:
+    return real(np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype))
+
+
+def unravel(flat: Array, shape: Shape) -> Array:
+    """Turn positions in C order into a `(k, ndim)` array of indices, at any rank."""
+    indices = np.empty((len(flat), len(shape)), np.int64)
+    for axis in range(len(shape) - 1, 0, -1):
+        outer = flat // max(shape[axis], 1)
+        indices[:, axis] = flat - outer * shape[axis]
+        flat = outer
+    indices[:, :1] = flat[:, None]
+    return indices
+
+
+def ravel(indices: Array, shape: Shape) -> Array:
+    """Turn indices, along the last axis, into positions in C order."""
+    steps = np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))], np.int64)
+    positions: Array = indices @ steps
+    return positions

@@ -1,0 +1,104 @@
+"""Which dtypes hold numbers, and the native dtype that each is computed in.
+
+`dtype.kind` cannot be trusted: bfloat16 is "V", float8_e5m2 is "f", and timedelta64 is an integer.
+"""
+
+import functools
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorviz.core.errors import BadTypeError
+
+__all__ = [
+    "Array",
+    "Number",
+    "check_dtype",
+    "has_ieee_bits",
+    "is_numeric",
+    "number",
+    "plain",
+    "plain_dtype",
+    "real",
+]
+
+Array: TypeAlias = NDArray[Any]
+Number: TypeAlias = Any
+"""A Python int or float, or a `np.longdouble` that no float can hold."""
+
+_CONTENTS = {
+    "U": "strings",
+    "S": "byte strings",
+    "T": "strings",
+    "O": "Python objects",
+    "M": "dates",
+    "m": "durations",
+    "V": "records",
+}
+_ML_FAMILIES = {"int": "i1", "uint": "u1", "complex": "c8", "bcomplex": "c8"}
+
+
+def is_numeric(dtype: np.dtype[Any]) -> bool:
+    """Tell whether a dtype holds booleans, integers, floats or complex numbers."""
+    return dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes"
+
+
+def check_dtype(dtype: np.dtype[Any]) -> None:
+    """Refuse a dtype that does not hold numbers."""
+    if not is_numeric(dtype):
+        advice = "Pass one field" if dtype.names else "Convert it to a numeric dtype first"
+        contents = _CONTENTS.get(dtype.kind, "other things")
+        raise BadTypeError(
+            f"Cannot read an array of dtype {dtype}: it holds {contents}, not numbers. {advice}."
+        )
+
+
+@functools.cache
+def plain_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Give a native NumPy dtype that holds every value of `dtype`. Its `kind` can be trusted."""
+    if dtype.type.__module__ == "ml_dtypes":
+        return np.dtype(_ML_FAMILIES.get(dtype.type.__name__.rstrip("0123456789"), "f4"))
+    if dtype.kind == "b":
+        return np.dtype("u1")
+    size = max(dtype.itemsize, 4) if dtype.kind == "f" else dtype.itemsize
+    return np.dtype(f"{dtype.kind}{size}")
+
+
+@functools.cache
+def has_ieee_bits(dtype: np.dtype[Any]) -> bool:
+    """Tell whether a dtype is a native float with a sign bit, infinities and NaNs above them."""
+    return dtype.isnative and dtype.name in {"float16", "bfloat16", "float32", "float64"}
+
+
+def plain(array: Array) -> Array:
+    """Convert to `plain_dtype`, copying only if that differs."""
+    dtype = plain_dtype(array.dtype)
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind == "b":
+        # A true byte need not be 1.
+        return np.asarray(array.view(dtype) != 0).view(dtype)
+    with np.errstate(invalid="ignore"):  # Widening a signalling NaN raises the flag.
+        return array.astype(dtype)
+
+
+def real(array: Array) -> Array:
+    """Convert to `plain_dtype`, and take the magnitude of complex numbers.
+
+    A complex number is NaN if either part is. Finite parts never give an infinite magnitude.
+    """
+    array = plain(array)
+    if array.dtype.kind != "c":
+        return array
+    with np.errstate(all="ignore"):
+        size = np.abs(array.astype(np.promote_types(array.dtype, np.complex128), copy=False))
+        size = np.where(np.isfinite(array), np.minimum(size, np.finfo(size.dtype).max), size)
+    size[np.isnan(array)] = np.nan
+    return size
+
+
+def number(scalar: Any) -> Number:
+    """Give a scalar of any framework as a Python number, unless that would change it."""
+    value = scalar.item()
+    return float(value) if type(value) is np.longdouble and float(value) == value else value

@@ -1,0 +1,113 @@
+"""Quick questions about a tensor that need less than a whole summary."""
+
+import functools
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+
+from tensorviz.core import kernels
+from tensorviz.core.adapters import adapt
+from tensorviz.core.blocks import PIECE, Shape, in_memory_order, pieces, runs
+from tensorviz.core.compiling import worth_compiling
+from tensorviz.core.dtypes import Array, has_ieee_bits, plain_dtype, real
+from tensorviz.core.kinds import Kind, bit_test, check_kind, mask_of, unmask
+from tensorviz.core.source import Source
+from tensorviz.core.sparse import SparseSource
+
+__all__ = ["any_of", "fingerprint", "peak"]
+
+_TINY = 2**12
+_CHECKSUM_FROM = 2**20
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+
+
+def peak(array: Array) -> float:
+    """Give NaN if any element is NaN, else the largest magnitude. Masked elements do not count."""
+    size = array.size
+    if 0 < size <= _TINY and type(array) is np.ndarray and array.dtype in _FLOATS:
+        sizes = np.abs(array)
+        largest: float = sizes.item(sizes.argmax())  # argmax stops at the first NaN.
+        return largest
+    visit = functools.partial(_peak_of_block, compiled=worth_compiling(size))
+    if size <= 4 * PIECE:
+        return visit((), np.asanyarray(array))
+    return _largest(list(adapt(array).map(visit)))
+
+
+def _peak_of_block(origin: Shape, block: Array, compiled: bool) -> float:
+    data, missing = unmask(in_memory_order(block))
+    if missing is not None:
+        data = data[~missing]
+    if has_ieee_bits(data.dtype) and (compiled or data.itemsize == 2):
+        bits = data.view(f"u{data.itemsize}")
+        magnitude = bits.dtype.type(256**data.itemsize // 2 - 1)
+        found = [
+            kernels.largest_bits(run, magnitude) if compiled else (run & magnitude).max()
+            for run in runs(bits, whole=compiled)
+        ]
+        return float(bits.dtype.type(max(found, default=0)).view(data.dtype))
+    peaks = []
+    for piece in map(real, pieces(data)):
+        largest = max(piece.max().item(), -piece.min().item())
+        # A long double can be finite and yet too large for a float.
+        peaks.append(min(largest, np.finfo(float).max.item()) if largest < math.inf else largest)
+    return _largest(peaks)
+
+
+def _largest(peaks: list[Any]) -> float:
+    return math.nan if any(map(math.isnan, peaks)) else float(max(peaks, default=0)) + 0.0
+
+
+def any_of(x: Any, kind: Kind) -> bool:
+    """Tell whether any element is of a kind, stopping early and allocating no large mask."""
+    source, kind = adapt(x), check_kind(kind)
+    if isinstance(source, SparseSource):
+        if kind == "zero":
+            return source.values.size < source.size
+        source = adapt(source.values)
+    if plain_dtype(source.dtype).kind in "iu" and kind not in {"zero", "masked"}:
+        return False
+    visit = functools.partial(_any_in_block, kind=kind, compiled=worth_compiling(source.size))
+    return any(source.map(visit))
+
+
+def _any_in_block(origin: Shape, block: Array, kind: Kind, compiled: bool) -> bool:
+    block = in_memory_order(block)
+    if compiled and type(block) is np.ndarray and (test := bit_test(block.dtype, kind)):
+        first = np.empty(1, np.int64)
+        bits = block.view(test[0].dtype)
+        return any(kernels.find_bits(run, *test, first) for run in runs(bits))
+    return any(mask_of(piece, kind).any() for piece in pieces(block))
+
+
+def fingerprint(source: Source) -> int:
+    """Give a checksum that differs once a tensor in writable memory has changed.
+
+    Version counters miss writes through views and other libraries, so every byte is read.
+    """
+    if not source.volatile:
+        return 0
+    # The two checksums differ, so the choice must not depend on whether numba has started.
+    visit = functools.partial(_checksums, compiled=source.size > _CHECKSUM_FROM)
+    return hash(tuple(source.map(visit)))
+
+
+def _checksums(origin: Shape, block: Array, compiled: bool) -> tuple[int, ...]:
+    sums = []
+    for part in unmask(block):
+        for run in () if part is None else runs(in_memory_order(part)):
+            data = run.view(np.uint8)
+            whole = data.size // 4 * 4 if compiled else 0
+            if whole:
+                sums += [
+                    kernels.checksum(words, _weights()) for words in runs(data[:whole].view("u4"))
+                ]
+            sums.append(zlib.crc32(data[whole:].data))
+    return tuple(sums)
+
+
+@functools.cache
+def _weights() -> Array:
+    return np.random.default_rng(0).integers(2**32, size=2048, dtype=np.uint32) | np.uint32(1)

@@ -1,0 +1,139 @@
+"""The one interface through which every tensor is read."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tensorviz.core.blocks import Box, Shape, split
+from tensorviz.core.dtypes import Array, check_dtype
+from tensorviz.core.indexing import as_slice, full_index
+from tensorviz.core.pool import imap
+
+__all__ = ["Source"]
+
+Partial = TypeVar("Partial")
+
+# Blocks depend on the size alone, so that sums do not vary with the number of threads.
+_SMALLEST_BLOCK = 2**19
+_LARGEST_BLOCK = 2**22
+_FEWEST_BLOCKS = 8
+
+
+@dataclass(eq=False, repr=False)
+class Source:
+    """A tensor of any framework, as a shape, a dtype and a way to read boxes of it into NumPy.
+
+    Attributes
+    ----------
+    fetch
+        Reads a box: one slice for each axis, within bounds and with a positive step. It may return
+        a view. It returns a masked array where entries are missing.
+    order
+        The axes from the slowest in memory to the fastest, if that is not C order.
+    grain
+        The shape of the chunks that the tensor is stored in, if any.
+    volatile
+        Whether it lives in memory that the user's program can write to.
+    """
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    fetch: Callable[[Box], Array]
+    dtype_name: str = ""
+    names: tuple[str | None, ...] = ()
+    labels: tuple[Any, ...] = ()
+    order: Sequence[int] | None = None
+    grain: Shape | None = None
+    volatile: bool = False
+
+    def __post_init__(self) -> None:
+        check_dtype(self.dtype)
+        self.ndim = len(self.shape)
+        self.size = math.prod(self.shape)
+        self.nbytes = self.size * self.dtype.itemsize
+        self.dtype_name = self.dtype_name or _name(self.dtype)
+        self.names = self.names or (None,) * self.ndim
+        self.labels = self.labels or (None,) * self.ndim
+
+    def __repr__(self) -> str:
+        return f"<tensor {self.dtype_name} {self.shape}>"
+
+    def label(self, axis: int, position: int) -> str | None:
+        """Give the pandas or xarray label of a position, if the axis has labels."""
+        labels = self.labels[axis]
+        return None if labels is None else str(labels[position])
+
+    def read(self, index: Any = ()) -> Array:
+        """Read a basic slice. The result may be a view: do not write to it or keep it."""
+        return self._read(self._positions(index))
+
+    def select(self, index: Any) -> "Source":
+        """Take a basic slice without reading it."""
+        positions = self._positions(index)
+        ranges = {axis: taken for axis, taken in enumerate(positions) if isinstance(taken, range)}
+        kept = list(ranges)
+
+        def fetch(box: Box) -> Array:
+            inner = {axis: ranges[axis][part] for axis, part in zip(kept, box, strict=True)}
+            return self._read([inner.get(axis, taken) for axis, taken in enumerate(positions)])
+
+        return self._sliced(
+            [as_slice(taken) if isinstance(taken, range) else taken for taken in positions],
+            shape=tuple(map(len, ranges.values())),
+            fetch=fetch,
+            names=tuple(self.names[axis] for axis in kept),
+            labels=tuple(_take(self.labels[axis], taken) for axis, taken in ranges.items()),
+            order=self.order and [kept.index(axis) for axis in self.order if axis in ranges],
+            grain=self.grain and tuple(self.grain[axis] for axis in kept),
+        )
+
+    def _sliced(self, index: list[int | slice], **fields: Any) -> "Source":
+        """Build the result of `select`. A subclass slices its own fields here too."""
+        return replace(self, **fields)
+
+    def map(self, function: Callable[..., Partial], *others: "Source") -> Iterator[Partial]:
+        """Yield `function(origin, block, *blocks of others)` for each block, in a fixed order.
+
+        `origin` is the index of the block's first element, and no block is empty. The function and
+        its result must be picklable, because they may travel to where the block is.
+        """
+
+        def visit(box: Box) -> Partial:
+            origin = tuple(part.start for part in box)
+            return function(origin, self.fetch(box), *(other.fetch(box) for other in others))
+
+        if 0 < self.size <= _SMALLEST_BLOCK:
+            return iter([visit(tuple(slice(0, length) for length in self.shape))])
+        most = min(max(self.size // _FEWEST_BLOCKS, _SMALLEST_BLOCK), _LARGEST_BLOCK)
+        return imap(visit, split(self.shape, most, self.order, self.grain))
+
+    def _positions(self, index: Any) -> list[int | range]:
+        entries = zip(self.shape, full_index(index, self.shape), strict=True)
+        return [range(length)[entry] for length, entry in entries]
+
+    def _read(self, positions: list[int | range]) -> Array:
+        box: list[slice] = []
+        after: list[Any] = []
+        for taken in positions:
+            if isinstance(taken, int):
+                box.append(slice(taken, taken + 1))
+                after.append(0)
+            else:
+                direction = 1 if taken.step > 0 else -1
+                box.append(as_slice(taken[::direction]))
+                after.append(slice(None, None, direction))
+        return self.fetch(tuple(box))[*after, ...]
+
+
+def _take(labels: Any, positions: range) -> Any:
+    return None if labels is None else labels[as_slice(positions)]
+
+
+# NumPy builds `dtype.name` in Python each time, which shows on small tensors.
+@functools.cache
+def _name(dtype: np.dtype[Any]) -> str:
+    return dtype.name

@@ -1,0 +1,72 @@
+"""Sparse tensors, which are measured by their entries and never made dense as a whole."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tensorviz.core.blocks import Box, Shape, ravel, unravel
+from tensorviz.core.dtypes import Array
+from tensorviz.core.errors import BadValueError
+from tensorviz.core.source import Source
+
+__all__ = ["SparseSource", "from_entries"]
+
+
+@dataclass(eq=False, repr=False)
+class SparseSource(Source):
+    """A tensor that is zero but for the non-zero `values` at ascending C-order `positions`."""
+
+    positions: Array = field(kw_only=True)
+    values: Array = field(kw_only=True)
+
+    def _sliced(self, index: list[int | slice], **fields: Any) -> Source:
+        positions, values = _within(self.shape, self.positions, self.values, index)
+        order = np.argsort(positions, kind="stable")
+        return replace(self, positions=positions[order], values=values[order], **fields)
+
+
+def from_entries(shape: Shape, indices: Array, values: Array) -> SparseSource:
+    """Build a source from distinct `(k, ndim)` indices and their values."""
+    if math.prod(shape) >= 2**63:
+        raise BadValueError(
+            f"Cannot read a sparse tensor of shape {shape}: the limit is 2**63 - 1 elements. "
+            "Pass a slice of it."
+        )
+    stored = values != 0
+    positions = ravel(indices[stored], shape)
+    order = np.argsort(positions, kind="stable")
+    positions, values = positions[order], values[stored][order]
+
+    def fetch(box: Box) -> Array:
+        sides = [len(range(length)[part]) for length, part in zip(shape, box, strict=True)]
+        dense = np.zeros(math.prod(sides), values.dtype)
+        where, what = _within(shape, positions, values, list(box))
+        dense[where] = what
+        return dense.reshape(sides)
+
+    return SparseSource(shape, values.dtype, fetch, positions=positions, values=values)
+
+
+def _within(
+    shape: Shape, positions: Array, values: Array, index: list[int | slice]
+) -> tuple[Array, Array]:
+    """Give the entries inside a basic slice, with their positions in it."""
+    ranges = [
+        range(length)[entry] if isinstance(entry, slice) else range(entry, entry + 1)
+        for length, entry in zip(shape, index, strict=True)
+    ]
+    if not all(ranges):
+        return positions[:0], values[:0]
+    corners = np.array([sorted([taken[0], taken[-1]]) for taken in ranges], np.int64)
+    first, last = ravel(corners.reshape(-1, 2).T, shape)
+    near = slice(*np.searchsorted(positions, [first, last + 1]))
+    starts, steps, sides = (
+        np.array([(taken.start, taken.step, len(taken)) for taken in ranges], np.int64)
+        .reshape(-1, 3)
+        .T
+    )
+    indices, between = np.divmod(unravel(positions[near], shape) - starts, steps)
+    inside = ((between == 0) & (indices >= 0) & (indices < sides)).all(axis=1)
+    return ravel(indices[inside], tuple(sides.tolist())), values[near][inside]

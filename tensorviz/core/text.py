@@ -1,0 +1,70 @@
+"""Numbers, sizes and shapes as text."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from tensorviz.core.adapters import adapt
+from tensorviz.core.dtypes import Number, plain
+from tensorviz.core.kinds import unmask
+
+__all__ = ["bytes_text", "element_text", "exact_text", "shape_text", "short_text"]
+
+
+def exact_text(value: Any) -> str:
+    """Write one element with the fewest digits that give it back.
+
+    Floats narrower than 32 bits are written as the float32 that they equal, so that 65504 does not
+    read as 65500.
+    """
+    if isinstance(value, int):
+        return str(value)
+    data, missing = unmask(np.asanyarray(value))
+    if missing is not None and missing.all():
+        return "masked"
+    if data.dtype.kind == "b":
+        return str(bool(data))
+    scalar = plain(data)[()]
+    if scalar.dtype.kind in "iu":
+        return str(int(scalar))
+    if scalar.dtype.kind == "f":
+        return _float_text(scalar)
+    imaginary = _float_text(scalar.imag)
+    return f"({_float_text(scalar.real)}{'' if imaginary[0] == '-' else '+'}{imaginary}j)"
+
+
+def _float_text(scalar: Any) -> str:
+    """`str` would obey NumPy's print options, and can then drop digits."""
+    if scalar == 0 or 1e-4 <= abs(scalar) < 1e16:
+        return np.format_float_positional(scalar, trim="0")
+    return np.format_float_scientific(scalar, trim="-")
+
+
+def element_text(x: Any, index: Sequence[int]) -> str:
+    """Write one element of any tensor exactly."""
+    return exact_text(adapt(x).read(tuple(index)))
+
+
+def short_text(number: Number, digits: int = 3) -> str:
+    """Write a number briefly. Integers keep every digit, and so does a float below a million."""
+    if isinstance(number, int | np.integer):
+        return str(number)
+    if isinstance(number, np.longdouble):
+        return np.format_float_scientific(number, digits - 1, trim="-")
+    number = float(number) + 0.0
+    return f"{number:.0f}" if 10**digits - 0.5 <= abs(number) < 1e6 else f"{number:.{digits}g}"
+
+
+def bytes_text(count: int) -> str:
+    """Write a size such as `24 MiB`."""
+    power = min(max(count.bit_length() - 1, 0) // 10, 6)
+    unit = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")[power]
+    return f"{short_text(count / 1024**power)} {unit}"
+
+
+def shape_text(shape: Sequence[int], names: Sequence[str | None] = ()) -> str:
+    """Write a shape such as `batch 8 × 12`."""
+    sides = [f"{name} {side}" if name else str(side) for side, name in zip_longest(shape, names)]
+    return " × ".join(sides) or "scalar"
