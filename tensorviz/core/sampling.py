@@ -56,7 +56,8 @@ def fractions(values: Array, low: Number, high: Number) -> Array:
 
 
 def bin_counts(values: Array, low: Number, high: Number, bins: int) -> Array:
-    """Count values, which lie from `low` to `high`, in equal bins."""
+    """Count values in equal bins from `low` to `high`. Those outside fall in the end bins."""
     places = fractions(values, low, high)
-    places *= bins * (1 - 2**-50)
+    places *= bins
+    np.minimum(np.maximum(places, 0, out=places), bins - 1, out=places)
     return np.bincount(places.astype(np.intp), minlength=bins)

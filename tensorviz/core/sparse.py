@@ -21,6 +21,12 @@ class SparseSource(Source):
     positions: Array = field(kw_only=True)
     values: Array = field(kw_only=True)
 
+    def nth_zero(self, ranks: Array) -> Array:
+        """Give the positions of the zeros that have these ranks in C order."""
+        zeros_before = self.positions - np.arange(self.positions.size)
+        positions: Array = ranks + np.searchsorted(zeros_before, ranks, side="right")
+        return positions
+
     def _sliced(self, index: list[int | slice], **fields: Any) -> Source:
         positions, values = _within(self.shape, self.positions, self.values, index)
         order = np.argsort(positions, kind="stable")

@@ -1,0 +1,100 @@
+"""Finding the elements of a kind in a block: a small result, however many of them there are."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorviz.core import kernels
+from tensorviz.core.blocks import (
+    Shape,
+    axis_order,
+    in_memory_order,
+    pieces,
+    ravel,
+    runs,
+    split,
+    unravel,
+)
+from tensorviz.core.dtypes import Array
+from tensorviz.core.kinds import Kind, bit_test, mask_of
+from tensorviz.core.profiles import Profile, profile_of_mask
+
+__all__ = ["FEW", "Hits", "find", "hits_in_mask", "mask_block"]
+
+FEW = 4096
+"""Up to this many hits are listed one by one. More are described by a profile."""
+
+
+class Hits(NamedTuple):
+    """How many elements of a block were found, and their C-order positions in the whole tensor.
+
+    Without a profile `positions` has them all, in any order. With one it has only the first.
+    """
+
+    total: int
+    positions: Array
+    profile: Profile | None = None
+
+
+def find(origin: Shape, block: Array, shape: Shape, kind: Kind, keep: int, compiled: bool) -> Hits:
+    """Find a kind in one block of a tensor of `shape`, listing at least the first `keep`."""
+    if compiled and type(block) is np.ndarray and (test := bit_test(block.dtype, kind)):
+        offsets = _find_few(in_memory_order(block).view(test[0].dtype), test)
+        if offsets is not None:
+            return Hits(len(offsets), _positions(offsets, origin, block, shape))
+    return hits_in_mask(origin, mask_block(block, kind), shape, keep)
+
+
+def _find_few(bits: Array, test: tuple[Any, ...]) -> Array | None:
+    """Give the offsets of the hits, or None as soon as there prove to be many."""
+    offsets = np.empty(FEW + bits.size // 128, np.int64)
+    found = start = 0
+    for run in runs(bits):
+        more = kernels.find_bits(run, *test, offsets[found:])
+        if found + more == offsets.size:
+            return None
+        if start:
+            offsets[found : found + more] += start
+        found, start = found + more, start + run.size
+    return offsets[:found].copy()
+
+
+def _positions(offsets: Array, origin: Shape, block: Array, shape: Shape) -> Array:
+    """Turn offsets into `in_memory_order(block)` into positions in the whole tensor."""
+    if not offsets.size:
+        return offsets
+    if block.flags.c_contiguous and block.shape[1:] == shape[1:]:
+        return offsets + sum(origin[:1]) * math.prod(shape[1:])
+    order = list(range(block.ndim)) if block.flags.c_contiguous else axis_order(block.strides)
+    indices = np.empty((len(offsets), block.ndim), np.int64)
+    indices[:, order] = unravel(offsets, tuple(block.shape[axis] for axis in order))
+    for axis, step in enumerate(block.strides):
+        if step < 0:
+            indices[:, axis] = block.shape[axis] - 1 - indices[:, axis]
+    return ravel(indices + origin, shape)
+
+
+def mask_block(block: Array, kind: Kind) -> Array:
+    """Mark a kind in a whole block, converting only a piece at a time."""
+    mask = np.empty_like(block, bool, subok=False)
+    for box in split(block.shape, 2**19, axis_order(block.strides)):
+        mask[*box, ...] = mask_of(block[*box, ...], kind)
+    return mask
+
+
+def hits_in_mask(origin: Shape, mask: Array, shape: Shape, keep: int) -> Hits:
+    """Describe the true elements of a block's mask."""
+    total = int(np.count_nonzero(mask))
+    if total <= FEW + mask.size // 128:
+        offsets = np.flatnonzero(in_memory_order(mask)) if total else np.empty(0, np.int64)
+        return Hits(total, _positions(offsets, origin, mask, shape))
+    found: list[Array] = []
+    start = count = 0
+    for piece in pieces(mask, 2**15):
+        found.append(np.flatnonzero(piece)[: keep - count] + start)
+        start, count = start + piece.size, count + found[-1].size
+        if count >= keep:
+            break
+    first = ravel(unravel(np.concatenate(found), mask.shape) + origin, shape)
+    return Hits(total, first, profile_of_mask(origin, mask, shape))

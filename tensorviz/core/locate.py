@@ -1,0 +1,97 @@
+"""`locate`: where the NaNs, infinities or zeros of a tensor are."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorviz.core.adapters import adapt
+from tensorviz.core.blocks import Shape
+from tensorviz.core.compiling import worth_compiling
+from tensorviz.core.dtypes import Array
+from tensorviz.core.errors import BadValueError
+from tensorviz.core.hits import FEW, find
+from tensorviz.core.kinds import WORDS, Kind, check_kind
+from tensorviz.core.patterns import Finding, describe
+from tensorviz.core.sparse import SparseSource
+from tensorviz.core.tally import Tally, tally_sparse
+
+__all__ = ["Locations", "check_limit", "first_indices", "locate", "locations_of"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Locations:
+    """Where the elements of one kind are.
+
+    Attributes
+    ----------
+    count
+        How many there are, exactly.
+    indices
+        The first of them in C order, as a `(k, ndim)` int64 array.
+    findings
+        Their pattern in words, such as "all of [5, 7, :, :] is NaN".
+    """
+
+    what: Kind
+    shape: Shape
+    count: int
+    indices: Array
+    findings: tuple[Finding, ...]
+
+    def __repr__(self) -> str:
+        if not self.count:
+            return f"no element is {WORDS[self.what]}"
+        elements = "1 element" if self.count == 1 else f"{self.count} elements"
+        return f"{elements}: {'; '.join(map(str, self.findings))}"
+
+
+def locate(x: Any, what: Kind = "nonfinite", limit: int = 1000) -> Locations:
+    """Find the NaNs, infinities or zeros of a tensor, and name their pattern.
+
+    Parameters
+    ----------
+    x
+        A tensor of any framework, dtype and layout. It is read once and never changed.
+    what
+        "nonfinite", "nan", "inf", "posinf", "neginf", "zero" or "masked". A masked element is of
+        no other kind.
+    limit
+        The most indices to list. The count and the pattern cover every element.
+
+    Examples
+    --------
+    >>> import numpy as np, tensorviz as tv
+    >>> x = np.ones((4, 8, 16))
+    >>> x[:, 7] = np.nan
+    >>> tv.locate(x, "nan")
+    64 elements: all of [:, 7, :] is NaN
+    """
+    source, kind = adapt(x), check_kind(what)
+    keep = max(check_limit(limit), FEW)
+    if isinstance(source, SparseSource):
+        return locations_of(tally_sparse(source, kind, keep), kind, limit)
+    compiled = worth_compiling(source.size)
+    visit = functools.partial(find, shape=source.shape, kind=kind, keep=keep, compiled=compiled)
+    return locations_of(Tally(source.shape, keep, source.map(visit)), kind, limit)
+
+
+def check_limit(limit: Any) -> int:
+    """Refuse what cannot be a number of indices."""
+    if not isinstance(limit, int | np.integer) or limit < 0:
+        raise BadValueError(f"Cannot list {limit!r:.60} indices: give a limit of 0 or more.")
+    return min(int(limit), 2**62)
+
+
+def locations_of(tally: Tally, kind: Kind, limit: int) -> Locations:
+    """Turn a finished tally into a result."""
+    findings = describe(tally, WORDS[kind], kind)
+    return Locations(kind, tally.shape, tally.count, first_indices(tally, limit), findings)
+
+
+def first_indices(tally: Tally, limit: int) -> Array:
+    """Give a read-only copy of a tally's first indices."""
+    indices = tally.indices[:limit].copy()
+    indices.setflags(write=False)
+    return indices

@@ -1,0 +1,178 @@
+"""Profiles: how many hits lie at each position of each axis, in each slab and on each diagonal.
+
+They are what marks and patterns are read from, and their size does not grow with the tensor's.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorviz.core.blocks import Shape, unravel
+from tensorviz.core.dtypes import Array
+
+__all__ = [
+    "Counts",
+    "Profile",
+    "bin_width",
+    "diagonal_lengths",
+    "full_profile",
+    "profile_of_mask",
+    "profile_of_positions",
+]
+
+_MOST_BINS = 2**16
+
+
+class Counts(NamedTuple):
+    """A part of an array of counts, and where in that array it starts."""
+
+    start: Shape
+    values: Array
+
+    def add_to(self, whole: Array) -> None:
+        """Add this part to the whole array."""
+        spans = zip(self.start, self.values.shape, strict=True)
+        part = whole[*(slice(start, start + side) for start, side in spans), ...]
+        np.add(part, self.values, out=part, casting="unsafe")
+
+
+class Profile(NamedTuple):
+    """Counts of some hits.
+
+    Attributes
+    ----------
+    axes
+        Along each axis, in bins of `bin_width` positions.
+    bounds
+        The first and the last position on each axis.
+    slabs
+        For each index of as many leading axes as fit; None if that is fewer than two.
+    diagonals
+        For each `column - row + rows - 1` of the last two axes; None unless they form a matrix.
+    """
+
+    axes: list[Counts]
+    bounds: list[tuple[int, int]]
+    slabs: Counts | None
+    diagonals: Counts | None
+
+
+def bin_width(length: int) -> int:
+    """Give the number of positions in each bin of an axis."""
+    return max(-(-length // _MOST_BINS), 1)
+
+
+def _slab_depth(shape: Shape) -> int:
+    depths = range(2, len(shape))
+    return max((depth for depth in depths if math.prod(shape[:depth]) <= _MOST_BINS), default=0)
+
+
+def _has_diagonals(shape: Shape) -> bool:
+    short, long = sorted((0, 0, *shape)[-2:])
+    return short >= 3 and long <= min(8 * short, _MOST_BINS)
+
+
+def diagonal_lengths(rows: int, columns: int) -> Array:
+    """Give the length of each diagonal of a matrix, from the bottom left to the top right."""
+    rising = np.arange(1, rows + columns)
+    lengths: Array = np.minimum(np.minimum(rising, rising[::-1]), min(rows, columns))
+    return lengths
+
+
+def full_profile(shape: Shape) -> Profile:
+    """Give the profile of every element of a tensor that is not empty."""
+    size, depth = math.prod(shape), _slab_depth(shape)
+    axes = []
+    for length in shape:
+        width = bin_width(length)
+        widths = np.minimum(width, length - np.arange(0, length, width))
+        axes.append(Counts((0,), widths * (size // length)))
+    slabs = Counts((0,) * depth, np.full(shape[:depth], math.prod(shape[depth:])))
+    diagonals = None
+    if _has_diagonals(shape):
+        diagonals = Counts((0,), diagonal_lengths(*shape[-2:]) * math.prod(shape[:-2]))
+    return Profile(axes, [(0, length - 1) for length in shape], slabs if depth else None, diagonals)
+
+
+def profile_of_positions(positions: Array, shape: Shape) -> Profile:
+    """Give the profile of at least one hit, from their positions in C order."""
+    columns = unravel(positions, shape).T
+    axes = [
+        Counts((0,), np.bincount(column // bin_width(length)))
+        for column, length in zip(columns, shape, strict=True)
+    ]
+    bounds = [(int(column.min()), int(column.max())) for column in columns]
+    slabs = diagonals = None
+    if depth := _slab_depth(shape):
+        counts = np.bincount(positions // math.prod(shape[depth:]), None, math.prod(shape[:depth]))
+        slabs = Counts((0,) * depth, counts.reshape(shape[:depth]))
+    if _has_diagonals(shape):
+        diagonals = Counts((0,), np.bincount(columns[-1] - columns[-2] + shape[-2] - 1))
+    return Profile(axes, bounds, slabs, diagonals)
+
+
+def profile_of_mask(origin: Shape, mask: Array, shape: Shape) -> Profile:
+    """Give the profile of the true elements of one block, of which there is at least one."""
+    counts = _with_long_inner_axis(mask).view(np.uint8)
+    slabs = diagonals = None
+    if _has_diagonals(shape):
+        start = origin[-1] - (origin[-2] + mask.shape[-2]) + shape[-2]
+        diagonals = Counts((start,), _diagonal_sums(_sum(counts, range(mask.ndim - 2), 1)))
+    axes, bounds = [], []
+    most = 1
+    for axis in reversed(range(mask.ndim)):
+        line, first_and_last = _binned(_sum(counts, range(axis), most), origin[axis], shape[axis])
+        axes.append(line)
+        bounds.append(first_and_last)
+        if axis:
+            counts, most = _sum(counts, range(axis, axis + 1), most), most * mask.shape[axis]
+            if axis == _slab_depth(shape):
+                slabs = Counts(origin[:axis], counts)
+    return Profile(axes[::-1], bounds[::-1], slabs, diagonals)
+
+
+def _with_long_inner_axis(mask: Array) -> Array:
+    """NumPy's sums crawl when the axis that is fastest in memory is short."""
+    inner = min(
+        (step, side) for step, side in zip(mask.strides, mask.shape, strict=True) if side > 1
+    )
+    longest = int(np.argmax(mask.shape))
+    if inner[1] >= min(16, mask.shape[longest]):
+        return mask
+    return np.moveaxis(np.moveaxis(mask, longest, -1).copy(), -1, longest)
+
+
+def _sum(counts: Array, axes: range, most: int) -> Array:
+    """Sum counts of up to `most` each in the narrowest dtype, which is the quickest."""
+    terms = math.prod(counts.shape[axis] for axis in axes)
+    if terms == 1:
+        return counts.squeeze(tuple(axes))
+    total: Array = counts.sum(tuple(axes), np.min_scalar_type(most * terms))
+    return total
+
+
+def _binned(line: Array, start: int, length: int) -> tuple[Counts, tuple[int, int]]:
+    """Bin the counts at the positions from `start` on, and find the first and last that is hit."""
+    width = bin_width(length)
+    before = start % width
+    bins = np.zeros((-(-(before + line.size) // width), width), line.dtype)
+    bins.reshape(-1)[before : before + line.size] = line
+    sums = bins.sum(axis=1, dtype=np.int64)
+    first, last = np.flatnonzero(sums)[[0, -1]].tolist()
+    bounds = (
+        start - before + first * width + int(np.flatnonzero(bins[first])[0]),
+        start - before + last * width + int(np.flatnonzero(bins[last])[-1]),
+    )
+    return Counts((start // width,), sums), bounds
+
+
+def _diagonal_sums(plane: Array) -> Array:
+    """Shear a matrix so that each diagonal becomes a column, and sum those."""
+    rows, columns = plane.shape
+    if rows > columns:
+        return _diagonal_sums(plane.T)[::-1]
+    width = rows + columns - 1
+    sheared = np.zeros(rows * (width + 1), plane.dtype)
+    sheared.reshape(rows, width + 1)[:, :columns] = plane[::-1]
+    return _sum(sheared[: rows * width].reshape(rows, width), range(1), int(plane.max()))

@@ -1,0 +1,128 @@
+"""Everything that is said about a whole tensor on screen, from one pass over it."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tensorviz.core.adapters import adapt
+from tensorviz.core.blocks import Shape
+from tensorviz.core.compiling import worth_compiling
+from tensorviz.core.dtypes import Array, plain_dtype
+from tensorviz.core.hits import FEW, Hits, find
+from tensorviz.core.indexing import check_axis
+from tensorviz.core.kinds import BASIC_KINDS, FLAGS, Kind
+from tensorviz.core.locate import Locations, locations_of
+from tensorviz.core.patterns import Finding
+from tensorviz.core.profiles import bin_width
+from tensorviz.core.scan import Stats
+from tensorviz.core.sparse import SparseSource
+from tensorviz.core.summary import Summary, combine, measure, summarise
+from tensorviz.core.tally import Tally, tally_sparse
+from tensorviz.core.text import short_text
+
+__all__ = ["Marks", "Survey", "survey"]
+
+_SAMPLE = 2**16
+_LISTED = 1000
+_NEAR_THE_LIMIT = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """For each bin of `step` positions along an axis, the kinds that it holds and that fill it."""
+
+    step: int
+    flags: Array
+    full: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """A tensor's summary, where each kind of special element is, and findings, gravest first."""
+
+    summary: Summary
+    locations: dict[Kind, Locations]
+    findings: tuple[Finding, ...]
+    _tallies: dict[Kind, Tally] = field(repr=False)
+
+    def marks(self, axis: int, bins: int = 512) -> Marks:
+        """Say which positions along an axis hold which kinds, in at most `bins` bins."""
+        axis = check_axis(axis, self.summary.shape)
+        length = self.summary.shape[axis]
+        width = bin_width(length)
+        group = max(-(-length // (width * bins)), 1)
+        starts = np.arange(0, -(-length // width), group)
+        flags, full = np.zeros((2, len(starts)), np.uint8)
+        for kind, tally in self._tallies.items():
+            if tally.count:
+                counts = np.add.reduceat(tally.profile.axes[axis].values, starts)
+                flags[counts > 0] |= FLAGS[kind]
+                full[counts == np.add.reduceat(tally.full.axes[axis].values, starts)] |= FLAGS[kind]
+        return Marks(width * group, flags, full)
+
+
+def survey(x: Any) -> Survey:
+    """Summarise a tensor and locate its special elements, reading each block once."""
+    source = adapt(x)
+    if isinstance(source, SparseSource):
+        summary = summarise(source, _SAMPLE)
+        tallies = {kind: tally_sparse(source, kind) for kind in BASIC_KINDS}
+    else:
+        visit = functools.partial(
+            _survey_block,
+            shape=source.shape,
+            share=_SAMPLE / max(source.size, 1),
+            compiled=worth_compiling(source.size),
+        )
+        tallies = {kind: Tally(source.shape) for kind in BASIC_KINDS}
+        parts = []
+        for part, found in source.map(visit):
+            parts.append(part)
+            for kind, hits in found.items():
+                tallies[kind].add(hits)
+        summary = combine(source, parts)
+    locations = {kind: locations_of(tally, kind, _LISTED) for kind, tally in tallies.items()}
+    return Survey(summary, locations, tuple(_findings(summary, locations)), tallies)
+
+
+def _survey_block(
+    origin: Shape, block: Array, shape: Shape, share: float, compiled: bool
+) -> tuple[tuple[Stats, Array], dict[Kind, Hits]]:
+    stats, sample = measure(origin, block, share, compiled)
+    counts = (stats.nan, stats.posinf, stats.neginf, stats.masked, stats.zeros)
+    found = {
+        kind: find(origin, block, shape, kind, FEW, compiled)
+        for kind, count in zip(BASIC_KINDS, counts, strict=True)
+        if count
+    }
+    return (stats, sample), found
+
+
+def _findings(summary: Summary, locations: dict[Kind, Locations]) -> Iterator[Finding]:
+    for kind in ("nan", "posinf", "neginf"):
+        yield from locations[kind].findings
+    if summary.finite:
+        yield from _limit_findings(summary)
+    if summary.finite > 1 and summary.min == summary.max != 0 and summary.dtype.kind != "c":
+        which = "element" if summary.finite == summary.size else "finite value"
+        yield Finding(f"constant: every {which} is {short_text(summary.min, 6)}")
+    yield from locations["masked"].findings
+    yield from locations["zero"].findings
+
+
+def _limit_findings(summary: Summary) -> Iterator[Finding]:
+    """Warn of floats that are about to overflow their dtype, or have all but vanished in it."""
+    if plain_dtype(summary.dtype).kind != "f":
+        return
+    info = ml_dtypes.finfo(summary.dtype.type)
+    wide = plain_dtype(summary.dtype).type
+    extreme = summary.min if -summary.min > summary.max else summary.max
+    name, value = summary.dtype.name, short_text(extreme)
+    if abs(extreme) >= _NEAR_THE_LIMIT * wide(info.max):
+        yield Finding(f"{value} is close to the {name} limit of {short_text(wide(info.max))}")
+    elif 0 < abs(extreme) < wide(info.smallest_normal):
+        yield Finding(f"every value is so small that {name} is losing digits: at most {value}")
