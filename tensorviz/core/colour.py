@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensorviz.core.binning import bin_counts, fractions, sample_of
 from tensorviz.core.dtypes import Array, Number, number, real
-from tensorviz.core.sampling import bin_counts, fractions, sample_of
 from tensorviz.core.summary import Summary
 
 __all__ = ["ColourRange", "Histogram", "colour_range", "histogram"]

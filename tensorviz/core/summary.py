@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tensorviz.core.adapters import adapt
+from tensorviz.core.binning import bin_counts, sample_of
 from tensorviz.core.blocks import Shape
 from tensorviz.core.compiling import worth_compiling
 from tensorviz.core.dtypes import Array, Number
 from tensorviz.core.kinds import BASIC_KINDS, FLAGS, WORDS, Kind
-from tensorviz.core.sampling import bin_counts, sample_of
 from tensorviz.core.scan import Stats, merge, scan
 from tensorviz.core.source import Source
 from tensorviz.core.sparse import SparseSource

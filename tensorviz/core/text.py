@@ -7,30 +7,35 @@ from typing import Any
 import numpy as np
 
 from tensorviz.core.adapters import adapt
-from tensorviz.core.dtypes import Number, plain
+from tensorviz.core.dtypes import Array, Number, plain
 from tensorviz.core.kinds import unmask
 
-__all__ = ["bytes_text", "element_text", "exact_text", "shape_text", "short_text"]
+__all__ = ["bytes_text", "element_text", "exact_text", "exact_texts", "shape_text", "short_text"]
 
 
 def exact_text(value: Any) -> str:
-    """Write one element with the fewest digits that give it back.
+    """Write one element with the fewest digits that give it back."""
+    return str(value) if isinstance(value, int) else exact_texts(np.asanyarray(value))[0]
+
+
+def exact_texts(array: Array) -> list[str]:
+    """Write every element exactly, in C order.
 
     Floats narrower than 32 bits are written as the float32 that they equal, so that 65504 does not
     read as 65500.
     """
-    if isinstance(value, int):
-        return str(value)
-    data, missing = unmask(np.asanyarray(value))
-    if missing is not None and missing.all():
-        return "masked"
-    if data.dtype.kind == "b":
-        return str(bool(data))
-    scalar = plain(data)[()]
-    if scalar.dtype.kind in "iu":
-        return str(int(scalar))
-    if scalar.dtype.kind == "f":
-        return _float_text(scalar)
+    data, missing = unmask(array)
+    values = (data if data.dtype.kind == "b" else plain(data)).ravel()
+    if values.dtype.kind in "biu" or values.dtype == np.float64:
+        texts = list(map(repr, values.tolist()))
+    else:
+        texts = list(map(_float_text if values.dtype.kind == "f" else _complex_text, values))
+    for position in () if missing is None else np.flatnonzero(missing):
+        texts[position] = "masked"
+    return texts
+
+
+def _complex_text(scalar: Any) -> str:
     imaginary = _float_text(scalar.imag)
     return f"({_float_text(scalar.real)}{'' if imaginary[0] == '-' else '+'}{imaginary}j)"
 

@@ -40,7 +40,7 @@ def fractions(values: Array, low: Number, high: Number) -> Array:
     """Say how far each value lies from `low` (0) to `high` (1), whatever their size."""
     if low == high:
         return np.where(values == low, 0.5, np.where(values > low, 2.0, -1.0))
-    if isinstance(low, int) and values.dtype.kind in "iu" and 2**52 < abs(low):
+    if isinstance(low, int) and values.dtype.kind in "iu" and abs(low) > 2**52:
         info = np.iinfo(values.dtype)
         if info.min <= low and high <= info.max and high - low < 2**62:
             near = np.clip(values, max(low - 1, info.min), min(high + 1, info.max))
