@@ -1,1 +1,40 @@
 """What each op means: its shape rule, its element sources, and why it gives NaN or Inf."""
+
+from tensorviz.ops import numpy_rules as _numpy_rules  # noqa: F401 (registers the built-in rules)
+from tensorviz.ops.call import Call, Diagnosis, Operand, Recorded, Relation
+from tensorviz.ops.causes import diagnose, remark
+from tensorviz.ops.held import Held
+from tensorviz.ops.op import Node, Op, identify
+from tensorviz.ops.registry import UnknownOpError, lookup, meaning, register, registered, rule
+from tensorviz.ops.relating import everything, has_rule, needs_values, picks, relate
+from tensorviz.ops.site import Site, Unsure
+from tensorviz.ops.wiring import Feed, Wiring
+
+__all__ = [
+    "Call",
+    "Diagnosis",
+    "Feed",
+    "Held",
+    "Node",
+    "Op",
+    "Operand",
+    "Recorded",
+    "Relation",
+    "Site",
+    "UnknownOpError",
+    "Unsure",
+    "Wiring",
+    "diagnose",
+    "everything",
+    "has_rule",
+    "identify",
+    "lookup",
+    "meaning",
+    "needs_values",
+    "picks",
+    "register",
+    "registered",
+    "relate",
+    "remark",
+    "rule",
+]

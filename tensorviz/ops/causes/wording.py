@@ -1,0 +1,62 @@
+"""Numbers, limits and places as they appear in a cause."""
+
+from decimal import Context, Decimal
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tensorviz.ops.call import Index
+
+__all__ = ["count", "is_float", "largest", "limits", "magnitude", "number", "place", "widen"]
+
+
+def number(value: Any) -> str:
+    """Write a number in six digits, or in full where those would round it to a whole number."""
+    if isinstance(value, int | np.integer | np.bool_):
+        return str(value) if abs(int(value)) < 10**21 else magnitude(Decimal(int(value)))
+    if isinstance(value, complex | np.complexfloating):
+        return f"({complex(value):.6g})"
+    if np.isnan(value):
+        return "NaN"
+    short = f"{float(value):.6g}"
+    return str(value) if short.lstrip("-").isdigit() and float(short) != float(value) else short
+
+
+def magnitude(exact: Decimal) -> str:
+    """Write a number that may be beyond the range of a float in three digits."""
+    return f"{Context(prec=3, Emax=10**17, Emin=-(10**17)).normalize(exact):g}"
+
+
+def count(n: int, noun: str) -> str:
+    """Write `1 value` or `3 values`."""
+    return f"{n} {noun}{'' if n == 1 else 's'}"
+
+
+def place(index: Index | list[Any]) -> str:
+    """Write an index as it would be in code."""
+    return f"[{', '.join(map(str, index))}]"
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """Tell whether a dtype is a real or complex float, bfloat16 and float8 included."""
+    return dtype.kind in "fc" or "float" in dtype.name
+
+
+def limits(dtype: np.dtype[Any]) -> Any:
+    """Return `finfo`, also for bfloat16 and float8."""
+    return ml_dtypes.finfo(dtype)
+
+
+def largest(dtype: np.dtype[Any]) -> str:
+    """Name the limit that an overflow passed."""
+    return f"the largest {dtype.name}, {float(limits(dtype).max):.5g}"
+
+
+def widen(dtype: np.dtype[Any]) -> str:
+    """Advise on an overflow in this dtype."""
+    bits = limits(dtype).bits
+    if bits >= 64:
+        return "Rescale the values or work with logarithms; if they grow each turn, lower the step size."
+    wider = "float32" if float(limits(dtype).max) < 1e30 else "float64"
+    return f"Compute this in {wider} or rescale the values; if they grow each turn, lower the step size."

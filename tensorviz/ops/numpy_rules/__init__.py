@@ -1,0 +1,31 @@
+"""The rules for NumPy, `scipy.special`, `math` and Python's built-ins. Importing registers them."""
+
+from tensorviz.ops.numpy_rules import (
+    creating,
+    indexing,
+    linalg,
+    ordering,
+    padding,
+    pointwise,
+    products,
+    python,
+    reductions,
+    series,
+    shaping,
+    ufuncs,
+)
+
+__all__ = [
+    "creating",
+    "indexing",
+    "linalg",
+    "ordering",
+    "padding",
+    "pointwise",
+    "products",
+    "python",
+    "reductions",
+    "series",
+    "shaping",
+    "ufuncs",
+]
