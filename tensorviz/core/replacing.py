@@ -1,0 +1,108 @@
+"""Copy a tensor of any framework with some elements replaced, keeping its type and dtype."""
+
+import array as stdlib_array
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorviz.core.adapters import adapt
+from tensorviz.core.tensor import Tensor
+from tensorviz.core.writing import fit
+
+__all__ = ["replace"]
+
+Mask = NDArray[np.bool_]
+
+
+def replace(x: Any, where: Mask, value: Any) -> Any:
+    """Give a copy of `x` that has `value` where the mask is true."""
+    for module, types, replacer in _FRAMEWORKS:
+        loaded = sys.modules.get(module)
+        if loaded and isinstance(x, tuple(getattr(loaded, name) for name in types.split())):
+            return replacer(loaded, x, where, value)
+    if isinstance(x, Tensor):
+        return x.set_with_mask(where, value)
+    if isinstance(x, list | tuple):
+        items = [
+            replace(item, mask, value) if mask.any() else item
+            for item, mask in zip(x, where, strict=True)
+        ]
+        return getattr(x, "_make", type(x))(items)
+    fixed = _numpy(x if isinstance(x, np.ndarray) else adapt(x).read(), where, value)
+    if isinstance(x, int | float | complex | np.generic):
+        return type(x)(fixed[()])
+    if isinstance(x, stdlib_array.array):
+        return stdlib_array.array(x.typecode, fixed.tobytes())
+    return fixed
+
+
+def _numpy(x: NDArray[Any], where: Mask, value: Any) -> NDArray[Any]:
+    fixed = x.copy("K")
+    np.copyto(np.asarray(fixed), fit(value, x.dtype), where=where)
+    return fixed
+
+
+def _torch(torch: Any, x: Any, where: Mask, value: Any) -> Any:
+    if x.layout == torch.sparse_coo:
+        return _torch(torch, x.to_dense(), where, value).to_sparse(x.sparse_dim())
+    if x.layout != torch.strided:
+        fixed = _torch(torch, x.to_dense(), where, value)
+        blocks = x.values().shape[-2:] if x.layout in (torch.sparse_bsr, torch.sparse_bsc) else None
+        return (
+            fixed.to_mkldnn() if x.is_mkldnn else fixed.to_sparse(layout=x.layout, blocksize=blocks)
+        )
+    if x.is_quantized:
+        fixed = _torch(torch, x.dequantize(), where, value)
+        if x.qscheme() == torch.per_tensor_affine:
+            return torch.quantize_per_tensor(fixed, x.q_scale(), x.q_zero_point(), x.dtype)
+        grid = x.q_per_channel_scales(), x.q_per_channel_zero_points(), x.q_per_channel_axis()
+        return torch.quantize_per_channel(fixed, *grid, x.dtype)
+    fill = torch.tensor(fit(value, adapt(x).dtype).item(), dtype=x.dtype, device=x.device)
+    return torch.where(torch.tensor(where, device=x.device), fill, x)
+
+
+def _jax(jax: Any, x: Any, where: Mask, value: Any) -> Any:
+    return jax.device_put(jax.numpy.where(where, fit(value, x.dtype), x), x.sharding)
+
+
+def _xarray(xarray: Any, x: Any, where: Mask, value: Any) -> Any:
+    return x.copy(data=replace(x.data, where, value))
+
+
+def _pandas(pandas: Any, x: Any, where: Mask, value: Any) -> Any:
+    if isinstance(x, pandas.DataFrame):
+        fixed = x.copy()
+        for column in np.flatnonzero(where.any(axis=0)):
+            fixed.isetitem(column, _pandas(pandas, x.iloc[:, column], where[:, column], value))
+        return fixed
+    fill = fit(value, adapt(x).dtype)[()]
+    return x.putmask(where, fill) if isinstance(x, pandas.Index) else x.mask(where, fill)
+
+
+def _scipy(sparse: Any, x: Any, where: Mask, value: Any) -> Any:
+    return type(x)(_numpy(x.toarray(), where, value))
+
+
+def _dask(dask: Any, x: Any, where: Mask, value: Any) -> Any:
+    if np.isnan(x.size):
+        x = x.copy().compute_chunk_sizes()
+    fit(value, x.dtype)  # refuse now, not when the result is computed
+    return dask.map_blocks(replace, x, dask.from_array(where, x.chunks), value, meta=x._meta)
+
+
+def _zarr(zarr: Any, x: Any, where: Mask, value: Any) -> Any:
+    return zarr.array(_numpy(adapt(x).read(), where, value), chunks=x.chunks)
+
+
+_FRAMEWORKS: tuple[tuple[str, str, Callable[[Any, Any, Mask, Any], Any]], ...] = (
+    ("torch", "Tensor", _torch),
+    ("jax", "Array", _jax),
+    ("xarray", "DataArray Variable", _xarray),
+    ("pandas", "DataFrame Series Index", _pandas),
+    ("scipy.sparse", "sparray spmatrix", _scipy),
+    ("dask.array", "Array", _dask),
+    ("zarr", "Array", _zarr),
+)
