@@ -1,5 +1,8 @@
 """A visual debugger for tensors: see one, find its NaN, learn where it was born."""
 
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
 from tensorviz.core import fillers, validators
 from tensorviz.core.compare import compare
 from tensorviz.core.errors import TensorvizError
@@ -8,13 +11,37 @@ from tensorviz.core.summary import summary
 from tensorviz.core.tensor import Tensor
 from tensorviz.core.validators import TensorValueError
 
+if TYPE_CHECKING:
+    from tensorviz.widgets.inspector import Inspector
+    from tensorviz.widgets.show import plot, show
+
 __all__ = [
+    "Inspector",
     "Tensor",
     "TensorValueError",
     "TensorvizError",
     "compare",
     "fillers",
     "locate",
+    "plot",
+    "show",
     "summary",
     "validators",
 ]
+
+# These are imported at first use, so that importing the package stays quick.
+_LAZY = {
+    "Inspector": "tensorviz.widgets.inspector",
+    "plot": "tensorviz.widgets.show",
+    "show": "tensorviz.widgets.show",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return pkgutil.resolve_name(f"{_LAZY[name]}:{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,58 @@
+"""One object, presented three ways: as text, as a figure, and as a widget's state."""
+
+import abc
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from tensorviz.core.errors import BadValueError
+from tensorviz.widgets.wire import Json
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from tensorviz.widgets.base import Widget
+
+__all__ = ["Presenter", "request"]
+
+_Method = TypeVar("_Method", bound=Callable[..., object])
+
+
+def request(method: _Method) -> _Method:
+    """Let the page call this method of a presenter, as `ask("name", {keyword: value})`."""
+    vars(method)["is_request"] = True
+    return method
+
+
+class Presenter(abc.ABC):
+    """Holds the user's data and what is being looked at. It needs no notebook.
+
+    The page is drawn by the function `mount` of the module `static/<entry>`. A presenter imports
+    matplotlib and ipywidgets only inside `figure` and `widget`, so that text comes quickly.
+    """
+
+    entry: ClassVar[str]
+
+    @abc.abstractmethod
+    def text(self) -> str:
+        """Describe the object in plain text."""
+
+    @abc.abstractmethod
+    def figure(self) -> "Figure":
+        """Draw the current view with matplotlib."""
+
+    @abc.abstractmethod
+    def state(self) -> Json:
+        """Give all that the page needs to draw the current view."""
+
+    def widget(self) -> "Widget":
+        """Put the presenter in a widget."""
+        from tensorviz.widgets.base import Widget
+
+        return Widget(self)
+
+    def answer(self, method: str, args: Json) -> Any:
+        """Reply to a request from the page."""
+        handler: Any = getattr(self, method, None)
+        if not getattr(handler, "is_request", False):
+            raise BadValueError(f"{type(self).__name__} answers no request named {method!r}.")
+        return handler(**args)

@@ -1,0 +1,107 @@
+"""`show` and `plot`, and the table that says which presenter takes which object."""
+
+import inspect
+import pkgutil
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tensorviz.core.adapters import is_tensor
+from tensorviz.core.errors import BadTypeError
+from tensorviz.widgets.lifetime import notebook_shell
+from tensorviz.widgets.naming import argument_name
+from tensorviz.widgets.presenter import Presenter
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+__all__ = ["display", "plot", "present", "show"]
+
+_VIEWER = "tensorviz.widgets.viewer:Viewer"
+_COLLECTION = "tensorviz.widgets.collection:Collection"
+# A class, and what makes its presenter from (obj, name=..., **options). Each is imported only
+# when it is needed. Anything else is a tensor or a collection.
+_PRESENTERS = {
+    "tensorviz.core.compare:Comparison": _VIEWER,
+    "tensorviz.core.validators:TensorValueError": _VIEWER,
+}
+
+
+def show(obj: object, names: Sequence[str | None] | None = None, **options: Any) -> None:
+    """Display a tensor, a collection or model, a comparison, a failed check, or a trace.
+
+    It works from the middle of a cell or a loop. Outside a notebook it prints text.
+
+    Parameters
+    ----------
+    obj
+        What to show.
+    names
+        Names for a tensor's axes.
+    **options
+        `name` is the title; by default, what the caller called `obj`. A tensor takes the other
+        options of `Inspector` too.
+
+    Examples
+    --------
+    >>> import numpy as np, tensorviz as tv
+    >>> x = np.ones((2, 3))
+    >>> x[1, 2] = np.nan
+    >>> tv.show(x, names=("batch", "feature"))  # doctest: +ELLIPSIS
+    x: float64...
+    NaN at [1, 2]
+    """
+    if names is not None:
+        options["names"] = names
+    options.setdefault("name", argument_name(sys._getframe(1), "show", obj))
+    display(present(obj, **options))
+
+
+def plot(obj: object, names: Sequence[str | None] | None = None, **options: Any) -> "Figure":
+    """Draw anything that `show` takes, or one of our widgets as it stands, with matplotlib.
+
+    The arguments are those of `show`. The figure is not registered with pyplot.
+
+    Examples
+    --------
+    >>> import numpy as np, tensorviz as tv
+    >>> figure = tv.plot(np.eye(8), names=("query", "key"), name="attention")
+    >>> figure.axes[0].get_xlabel()
+    'key'
+    """
+    if names is not None:
+        options["names"] = names
+    if _is_instance(obj, "tensorviz.widgets.base:Widget") and not options:
+        presenter: Presenter = obj.presenter  # type: ignore[attr-defined]
+        return presenter.figure()
+    options.setdefault("name", argument_name(sys._getframe(1), "plot", obj))
+    return present(obj, **options).figure()
+
+
+def present(obj: object, **options: Any) -> Presenter:
+    """Make the presenter that suits an object."""
+    suited = (maker for kind, maker in _PRESENTERS.items() if _is_instance(obj, kind))
+    make = pkgutil.resolve_name(next(suited, None) or (_VIEWER if is_tensor(obj) else _COLLECTION))
+    signature = inspect.signature(make)
+    try:
+        signature.bind(obj, **options)
+    except TypeError as error:
+        known = ", ".join(list(signature.parameters)[1:])
+        raise BadTypeError(
+            f"Cannot show a {type(obj).__name__}: {error}. Its options are: {known}."
+        ) from None
+    presenter: Presenter = make(obj, **options)
+    return presenter
+
+
+def display(presenter: Presenter) -> None:
+    """Show a presenter as a still and a widget in a notebook, and as text anywhere else."""
+    if notebook_shell() is None:
+        print(presenter.text())
+    else:
+        presenter.widget().display(close_unseen=True)
+
+
+def _is_instance(obj: object, kind: str) -> bool:
+    module, _, name = kind.partition(":")
+    return module in sys.modules and isinstance(obj, pkgutil.resolve_name(f"{module}:{name}"))

@@ -1,0 +1,216 @@
+// The table of a collection's tensors. Only the rows in sight are in the page.
+
+import { button, fill, h, latest, pill } from "./dom.js";
+import { mount as mountInspector, share } from "./inspector.js";
+
+/**
+ * @typedef {object} Row What `Row.payload()` gives; see `collection.py`.
+ * @property {string} path
+ * @property {string} [remark] Why it has no summary, if it has none.
+ * @property {string} dtype
+ * @property {string} shape
+ * @property {number} size
+ * @property {number} nan
+ * @property {number} posinf
+ * @property {number} neginf
+ * @property {number} zero
+ * @property {number} masked
+ * @property {string} [min]
+ * @property {string} [max]
+ * @property {string} [mean]
+ * @property {string} [std]
+ * @property {Uint8Array} bars
+ */
+
+/** @typedef {{name: string, about: string, rows: Row[], notice?: string}} State */
+
+const ROW_HEIGHT = 26;
+const ROWS_IN_SIGHT = 14;
+const SPARE_ROWS = 6;
+/** @type {["nan" | "posinf" | "neginf" | "masked", string][]} */
+const COUNTS = [
+  ["nan", "NaN"],
+  ["posinf", "+Inf"],
+  ["neginf", "-Inf"],
+  ["masked", "masked"],
+];
+const STATISTICS = /** @type {const} */ (["min", "max", "mean", "std"]);
+
+/** @param {Row} row */
+const severity = (row) => (row.nan ? 2 : row.posinf || row.neginf ? 1 : 0);
+
+/** @type {Record<string, (row: Row) => string | number | undefined>} */
+const SORT_KEYS = {
+  name: (row) => row.path,
+  dtype: (row) => row.dtype,
+  shape: (row) => row.size,
+  "NaN, Inf": (row) => (row.remark ? undefined : row.nan + row.posinf + row.neginf),
+  zero: (row) => (row.size ? row.zero / row.size : undefined),
+  ...Object.fromEntries(
+    STATISTICS.map((name) => [name, (/** @type {Row} */ row) => row[name] && Number(row[name])]),
+  ),
+};
+const natural = new Intl.Collator("en", { numeric: true }).compare;
+
+/**
+ * @param {HTMLElement} root
+ * @param {import("./host.js").Context<State>} context
+ */
+export function mount(root, { state, ask, signal }) {
+  let sort = { column: "", descending: false };
+  let onlyBad = false;
+  let opened = -1;
+  let closed = new AbortController();
+  /** @type {number[]} */
+  let order = [];
+
+  const header = h("div.tv-header");
+  const notice = h("div.tv-notice");
+  const filter = h("input.tv-input", {
+    type: "search",
+    placeholder: "filter by name or dtype",
+    "aria-label": "Filter",
+    oninput: arrange,
+  });
+  const badButton = button("only NaN or Inf", "Hide the healthy tensors", () => {
+    onlyBad = !onlyBad;
+    arrange();
+  });
+  const tally = h("span.tv-muted");
+  const headings = h("div.tv-table-row.tv-table-head", { role: "row" });
+  const rows = h("div.tv-table-rows");
+  const table = h("div.tv-table", { role: "table", onscroll: drawRows }, headings, rows);
+  const detail = h("div.tv-table-detail", { hidden: true });
+  table.style.maxHeight = `${(ROWS_IN_SIGHT + 1) * ROW_HEIGHT}px`;
+  root.append(header, notice, h("div.tv-body.tv-row", filter, badButton, tally), table, detail);
+
+  const open = latest(
+    async (/** @type {number} */ row) => {
+      const reply = row === opened ? null : await ask("open", { row });
+      opened = reply ? row : -1;
+      closed.abort();
+      closed = new AbortController();
+      detail.hidden = !reply;
+      detail.replaceChildren();
+      if (reply?.table) update(reply.table);
+      drawRows();
+      if (!reply) return;
+      mountInspector(detail, {
+        state: reply.inspector,
+        ask: (method, args) => ask("inspect", { method, args }),
+        model: null,
+        signal: AbortSignal.any([signal, closed.signal]),
+      });
+    },
+    (error) => (notice.textContent = error.message),
+  );
+
+  function arrange() {
+    const words = filter.value.toLowerCase().split(/\s+/);
+    order = [...state.rows.keys()].filter((number) => {
+      const row = state.rows[number];
+      const text = `${row.path} ${row.dtype ?? ""}`.toLowerCase();
+      return (!onlyBad || severity(row)) && words.every((word) => text.includes(word));
+    });
+    const keys = state.rows.map(SORT_KEYS[sort.column] ?? ((row) => -severity(row)));
+    order.sort((a, b) => {
+      const [x, y] = [keys[a], keys[b]];
+      if (x === undefined || y === undefined) return +(x === undefined) - +(y === undefined);
+      const ascending = typeof x === "string" ? natural(x, String(y)) : x - Number(y);
+      return sort.descending ? -ascending : ascending;
+    });
+    badButton.setAttribute("aria-pressed", String(onlyBad));
+    tally.textContent = order.length < state.rows.length ? `${order.length} of ${state.rows.length}` : "";
+    fill(headings, Object.keys(SORT_KEYS).map(heading), h("span", "values"));
+    rows.style.height = `${order.length * ROW_HEIGHT}px`;
+    drawRows();
+  }
+
+  /** @param {string} column */
+  function heading(column) {
+    const arrow = sort.column !== column ? "" : sort.descending ? " ↓" : " ↑";
+    const onclick = () => {
+      const first = !["name", "dtype", "min"].includes(column);
+      if (sort.column !== column) sort = { column, descending: first };
+      else if (sort.descending === first) sort.descending = !first;
+      else sort = { column: "", descending: false };
+      table.scrollTop = 0;
+      arrange();
+    };
+    return h("button.tv-link", { role: "columnheader", title: "Sort", onclick }, column + arrow);
+  }
+
+  /** @type {Map<string, HTMLElement>} */
+  let drawn = new Map();
+  function drawRows() {
+    const first = Math.max(0, Math.floor(table.scrollTop / ROW_HEIGHT) - SPARE_ROWS);
+    const inSight = order.slice(first, first + ROWS_IN_SIGHT + 2 * SPARE_ROWS);
+    // Rows that stay keep their elements, and so the keyboard's focus.
+    const kept = new Map(
+      inSight.map((number, i) => {
+        const key = `${number} ${first + i}`;
+        const element = drawn.get(key) ?? drawRow(number, first + i);
+        element.setAttribute("aria-selected", String(number === opened));
+        return [key, element];
+      }),
+    );
+    for (const [key, element] of drawn) if (!kept.has(key)) element.remove();
+    let next = null;
+    for (const element of [...kept.values()].reverse()) {
+      if (!element.parentNode) rows.insertBefore(element, next);
+      next = element;
+    }
+    drawn = kept;
+  }
+
+  /**
+   * @param {number} number
+   * @param {number} place
+   */
+  function drawRow(number, place) {
+    const row = state.rows[number];
+    const style = { top: `${place * ROW_HEIGHT}px`, height: `${ROW_HEIGHT}px` };
+    const cell = (/** @type {string | undefined} */ text) => h("span", { title: text }, text);
+    if (row.remark) {
+      return h("div.tv-table-row.tv-table-other", { role: "row", style }, cell(row.path), cell(row.remark));
+    }
+    const counts = COUNTS.filter(([kind]) => row[kind]).map(([kind, word]) => [`${row[kind]} ${word}`, kind]);
+    const bars = Array.from(row.bars, (bar) => h("i", { style: { height: `${bar && 6 + bar / 2.72}%` } }));
+    return h(
+      `div.tv-table-row.${["", "tv-table-inf", "tv-table-nan"][severity(row)]}`,
+      {
+        role: "row",
+        tabindex: 0,
+        style,
+        onclick: () => open(number),
+        onkeydown: (/** @type {KeyboardEvent} */ event) => event.key === "Enter" && open(number),
+      },
+      [row.path, row.dtype, row.shape].map(cell),
+      h("span", { title: counts.map(([text]) => text).join(", ") }, counts.map(([text, kind]) => pill(text, kind))),
+      h("span", { title: `${row.zero} of ${row.size}` }, row.zero ? share(row.zero, row.size) : ""),
+      STATISTICS.map((name) => cell(row[name])),
+      h("span.tv-table-bars", bars),
+    );
+  }
+
+  /** @param {State} next */
+  function update(next) {
+    state = next;
+    const count = (/** @type {number} */ level) => state.rows.filter((row) => severity(row) === level).length;
+    const infinite = state.rows.filter((row) => row.posinf || row.neginf).length;
+    fill(
+      header,
+      h("b.tv-code", state.name),
+      h("span.tv-code.tv-muted", state.about),
+      h("span.tv-spacer"),
+      pill(`${count(2)} with NaN`, count(2) ? "nan" : ""),
+      pill(`${infinite} with Inf`, infinite ? "posinf" : ""),
+    );
+    notice.textContent = state.notice ?? "";
+    drawn.clear();
+    rows.replaceChildren();
+    arrange();
+  }
+  update(state);
+  return { update };
+}

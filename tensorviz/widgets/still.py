@@ -1,0 +1,223 @@
+"""The inspector's view as a matplotlib figure."""
+
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.image import BboxImage
+from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
+from matplotlib.transforms import Bbox, TransformedBbox
+
+from tensorviz.core.indexing import format_index
+from tensorviz.core.kinds import NONZERO, ZERO
+from tensorviz.widgets.cells import GLYPHS, LEVELS, OFFENDS
+from tensorviz.widgets.figures import (
+    LETTER,
+    MONO,
+    TOKENS,
+    add_axes,
+    draw_cells,
+    new_figure,
+    paint,
+    ramp,
+    shorten,
+    write,
+)
+from tensorviz.widgets.frame import GAP, SIDE, Bar, Frame, Plane
+from tensorviz.widgets.overview import statistics
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from tensorviz.widgets.viewer import Viewer
+
+__all__ = ["draw_viewer"]
+
+_MARKERS = {"nan": "o", "posinf": "^", "neginf": "v", "masked": "D", "offends": "s", "zero": "s"}
+_MARGIN, _LINE, _TITLE = 14, 18, 15
+_NARROWEST = 560
+_CURVE = 150
+_MOST_NOTES = 6
+_TICK_SIZE = 10
+
+
+def draw_viewer(viewer: "Viewer") -> Figure:
+    """Draw the heading, the picture with its colour bar, and the findings."""
+    subject, frame = viewer.subject, viewer.frame
+    top = _MARGIN + 2 * _LINE + 14
+    layout = frame and _Layout(frame, len(subject.panes) > 1, top)
+    width = max(_NARROWEST, layout.right + _MARGIN if layout else 0)
+    letters = int((width - 2 * _MARGIN) / LETTER / 12)
+    caption = _caption(viewer, letters - 2)
+    bottom = layout.bottom if layout else top
+    figure = new_figure(width, bottom + _LINE * len(caption) + _MARGIN)
+
+    name = shorten(subject.name + (format_index(viewer.view.index) if frame else ""), letters - 8)
+    write(figure, _MARGIN, _MARGIN + 11, name, size=13, weight="bold")
+    write(figure, _MARGIN, _MARGIN + 11 + _LINE, shorten(subject.about(), letters), "muted")
+    if layout:
+        layout.draw(figure)
+    for line, (kind, text) in enumerate(caption, 1):
+        if kind:
+            write(figure, _MARGIN, bottom + line * _LINE, GLYPHS.get(kind, "•"), kind)
+        write(figure, _MARGIN + 16, bottom + line * _LINE, text)
+    return figure
+
+
+def _caption(viewer: "Viewer", letters: int) -> list[tuple[str | None, str]]:
+    """Give the lines under the picture, each with the kind of mark before it."""
+    subject = viewer.subject
+    found = subject.survey.summary
+    counts = [
+        f"{subject.count(kind)} {subject.word(kind)}"
+        for kind in subject.sought
+        if subject.count(kind)
+    ]
+    numbers = "  ".join(f"{name} {text}" for name, text in statistics(found))
+    entries: list[tuple[str | None, str]] = [
+        ("offends", subject.verdict),
+        (None, numbers or ("no finite values" if found.size else "empty")),
+        (None, ", ".join(counts)),
+        *((_mark(note.kind), note.text) for note in subject.notes[:_MOST_NOTES]),
+    ]
+    if len(subject.notes) > _MOST_NOTES:
+        entries.append((None, f"and {len(subject.notes) - _MOST_NOTES} more findings"))
+    return [
+        (None if number else kind, line)
+        for kind, text in entries
+        for number, line in enumerate(textwrap.wrap(shorten(text, 3 * letters), letters))
+    ]
+
+
+def _mark(kind: str | None) -> str:
+    return {"inf": "posinf", "nonfinite": "nan"}.get(kind or "", kind or "muted")
+
+
+class _Layout:
+    """Where the planes and colour bars go. The axes' data units are pixels at 100 dots an inch."""
+
+    def __init__(self, frame: Frame, wide: bool, top: float) -> None:
+        self._frame, self._top = frame, top
+        rows, columns, first = frame.rows, frame.columns, frame.planes[0]
+        across, down = frame.across, -(-len(frame.planes) // frame.across)
+        self._heading = _TITLE if first.title and down <= 12 else 0
+        self._curve = _CURVE if first.curve is not None else 0
+        room = (SIDE * 2 / 3,) * 2 if wide and across > 1 else (SIDE / across, SIDE / down)
+        room = room[0] - GAP * (not wide and across > 1), room[1] - GAP * (down > 1)
+        if len(frame.planes) == 1 and first.cells.labels:
+            room = max(room[0], min(34 * columns.cells, 2 * SIDE)), room[1]
+        self._size = _fit(len(rows.taken), len(columns.taken), room)
+        self._pitch = self._size[0] + GAP, self._size[1] + self._curve + self._heading + GAP
+        self._width, self._height = across * self._pitch[0] - GAP, down * self._pitch[1] - GAP
+
+        self._slanted = _longest(columns.ticks) * len(columns.ticks) > self._size[0] * 0.9
+        self._left = _MARGIN + (26 + _longest(rows.ticks) if rows.ticks else 16)
+        self._bar = max(self._height - self._heading, 70)
+        below = 40 + (0.6 * _longest(columns.ticks) if self._slanted else 0) if columns.ticks else 6
+        self.bottom = top + max(self._height + below, self._heading + self._bar + 8)
+        self.right = self._left + self._width + sum(map(_bar_width, frame.bars))
+
+    def draw(self, figure: Figure) -> None:
+        frame = self._frame
+        axes = add_axes(figure, (self._left, self._top, self._width, self._height))
+        axes.set(xlim=(0, self._width), ylim=(self._height, 0), frame_on=False)
+        for number, plane in enumerate(frame.planes):
+            down, across = divmod(number, frame.across)
+            left, top = across * self._pitch[0], down * self._pitch[1] + self._heading
+            if self._heading:
+                title = shorten(plane.title, max(3, int(self._size[0] / LETTER / _TICK_SIZE)))
+                write(figure, self._left + left, self._top + top - 4, title, "muted", _TICK_SIZE)
+            self._draw_plane(axes, plane, left, top)
+        self._draw_rulers(axes)
+        left = self._left + self._width
+        for bar in frame.bars:
+            self._draw_bar(figure, bar, left + 14)
+            left += _bar_width(bar)
+
+    def _draw_plane(self, axes: "Axes", plane: Plane, left: float, top: float) -> None:
+        cells, (width, height) = plane.cells, self._size
+        rows, columns = cells.flags.shape
+        if plane.curve is not None:
+            low, high = top + (_CURVE - 8) * (1 - plane.curve / (LEVELS - 1))
+            shown = np.where(cells.flags[0] & (ZERO | NONZERO), 0, np.nan)
+            xs = left + (np.arange(columns) + 0.5) * width / columns
+            points = xs.repeat(2), np.column_stack([low + shown, high + shown]).ravel()
+            dots = "." if width / columns >= 6 else ""
+            line = Line2D(
+                *points, color=TOKENS["ramp-high"], linewidth=1, marker=dots, clip_on=False
+            )
+            axes.add_artist(line)
+            top += _CURVE
+        fine = min(width / columns, height / rows) < 9
+        colours, offends = paint(cells, offenders=fine), cells.flags & OFFENDS != 0
+        box = left, top, width, height
+        draw_cells(axes, colours, box, labels=cells.labels, framed=offends, frame="offends")
+        border = {"fill": False, "edgecolor": TOKENS["line"], "linewidth": 0.6, "clip_on": False}
+        axes.add_artist(Rectangle((left, top), width, height, zorder=1.5, **border))
+        for kind in dict.fromkeys(kind for _, kind in cells.rings) if fine else ():
+            row, column = np.divmod([at for at, other in cells.rings if other == kind], columns)
+            points = left + (column + 0.5) * width / columns, top + (row + 0.5) * height / rows
+            _draw_rings(axes, points, kind)
+
+    def _draw_rulers(self, axes: "Axes") -> None:
+        rows, columns = self._frame.rows, self._frame.columns
+        style: dict[str, Any] = {"family": MONO, "parse_math": False, "usetex": False}
+        style |= {"color": TOKENS["muted"], "fontsize": _TICK_SIZE * 0.72}
+        slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if self._slanted else {}
+        top = self._heading + self._curve
+        for axis, ruler, start, length, extra in (
+            (axes.xaxis, columns, 0, self._size[0], slant),
+            (axes.yaxis, rows, top, self._size[1], {}),
+        ):
+            ticks = ruler.ticks[:: max(1, int(np.ceil(len(ruler.ticks) * 12 / length)))]
+            places = [start + share * length for share, _ in ticks]
+            axis.set_tick_params(color=TOKENS["line"], length=2.5, pad=2)
+            axis.set_ticks(places, [text for _, text in ticks], **style, **extra)
+            axis.set_label_text(shorten(ruler.name, 40), **style)
+        # Placing the labels ourselves saves matplotlib from measuring every tick.
+        axes.xaxis.set_label_coords(0.5, 1 - (self.bottom - self._top - 19) / self._height)
+        axes.yaxis.set_label_coords((_MARGIN + 13 - self._left) / self._width, 0.5)
+        axes.set_title("", y=1)
+
+    def _draw_bar(self, figure: Figure, bar: Bar, left: float) -> None:
+        top = self._top + self._heading
+        height = _CURVE - 8 if self._curve and len(self._frame.planes) == 1 else self._bar
+        across, down = figure.get_size_inches() * figure.dpi
+        box = Bbox.from_bounds(left / across, 1 - (top + height) / down, 11 / across, height / down)
+        image = BboxImage(
+            TransformedBbox(box, figure.transFigure), interpolation="nearest", origin="lower"
+        )
+        image.set_data(ramp(bar.diverging)[:, None])
+        figure.add_artist(image)
+        for text, y in zip(bar.texts, (height, height / 2 + 4, 8), strict=True):
+            write(figure, left + 16, top + y, text, "muted", _TICK_SIZE)
+        if bar.title:
+            write(figure, left, top - 4, bar.title, "muted", _TICK_SIZE)
+
+
+def _draw_rings(axes: "Axes", points: tuple[Any, Any], kind: str) -> None:
+    style: dict[str, Any] = {"linestyle": "", "clip_on": False, "zorder": 3}
+    if kind != "zero":
+        for colour, width in (("paper", 3.4), (kind, 1.5)):
+            edge = {"markeredgecolor": TOKENS[colour], "markeredgewidth": width}
+            ring = Line2D(*points, marker=_MARKERS[kind], markersize=15, fillstyle="none", **style)
+            axes.add_artist(ring).set(**edge)
+    axes.add_artist(Line2D(*points, marker="s", markersize=2.5, color=TOKENS[kind], **style))
+
+
+def _fit(rows: int, columns: int, room: tuple[float, float]) -> tuple[float, float]:
+    """Give a plane's size: square cells where that fills the room, and stretched ones elsewhere."""
+    side = min(room[0] / columns, room[1] / rows, 56)
+    if side >= 30 or 0.4 <= rows / columns <= 2.5:
+        return columns * side, rows * side
+    return min(room[0], columns * 56), min(room[1], rows * 30)
+
+
+def _longest(ticks: list[tuple[float, str]]) -> float:
+    return LETTER * _TICK_SIZE * max((len(text) for _, text in ticks), default=0)
+
+
+def _bar_width(bar: Bar) -> float:
+    return 32 + LETTER * _TICK_SIZE * max(map(len, bar.texts))

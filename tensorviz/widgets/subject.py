@@ -1,0 +1,225 @@
+"""What the inspector looks at: the tensors that it draws, and all that is known about them."""
+
+import bisect
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorviz.core.adapters import adapt
+from tensorviz.core.colour import colour_range
+from tensorviz.core.compare import Comparison, agreement, compare, difference
+from tensorviz.core.indexing import Index, format_index
+from tensorviz.core.kinds import WORDS, Kind
+from tensorviz.core.probes import fingerprint
+from tensorviz.core.source import Source
+from tensorviz.core.stepping import step
+from tensorviz.core.summary import Summary, summary
+from tensorviz.core.survey import Survey, survey
+from tensorviz.core.text import bytes_text, element_text, shape_text
+from tensorviz.widgets.cells import KINDS
+from tensorviz.widgets.lifetime import notebook_shell
+
+__all__ = ["Note", "Subject", "subject_of"]
+
+Element = tuple[int, ...]
+Names = Sequence[str | None] | None
+
+# A tensor up to this size is copied, so that a view in a loop keeps the values of its own turn.
+_MOST_COPIED_BYTES = 4 * 2**20
+# A check for changes that takes longer than this is not repeated for every mouse movement.
+_QUICK_CHECK_SECONDS = 0.005
+_REST_PER_CHECK = 10
+
+
+@dataclass(frozen=True)
+class Note:
+    """A finding in words, the kind of mark that goes with it, and the place that it is about."""
+
+    text: str
+    kind: str | None = None
+    index: Index | None = None
+
+
+class Subject:
+    """One tensor, and its survey.
+
+    Attributes
+    ----------
+    panes
+        The tensors that are drawn side by side, by title. The last is `source`, the surveyed one.
+    valid
+        False where an element failed a check, if there was one.
+    reading
+        How many times the tensor has been found changed.
+    sought
+        For each kind of element that can be stepped through: where to look, and for what.
+    """
+
+    kinds: tuple[Kind, ...] = KINDS
+    offenders = "invalid"
+
+    def __init__(self, x: object, name: str, names: Names) -> None:
+        self.name = name
+        self.source = _kept(adapt(x, names))
+        self.panes = {name: self.source}
+        self.valid: Source | None = None
+        self.verdict = ""
+        self.reading = 0
+        self._prepare()
+        self._fingerprints = self._take_fingerprints()
+        self._survey()
+
+    def about(self) -> str:
+        """Give the dtype, shape and size."""
+        source = next(iter(self.panes.values()))
+        shape = shape_text(source.shape, source.names)
+        return f"{source.dtype_name} · {shape} · {bytes_text(source.nbytes)}"
+
+    def text(self) -> str:
+        """Give the summary and the findings."""
+        lines = [self.verdict, f"{self.name}: {self.survey.summary}"]
+        return "\n".join([*filter(None, lines), *(f"  {note.text}" for note in self.notes)])
+
+    def count(self, kind: str) -> int:
+        """Give the number of elements of a kind."""
+        _, surveyed, what = self.sought[kind]
+        return surveyed.summary.count(what)
+
+    def word(self, kind: str) -> str:
+        """Give the name of a kind."""
+        return self.offenders if kind == "offends" else WORDS[self.sought[kind][2]]
+
+    def first(self, kind: str, most: int) -> list[Element]:
+        """Give the first elements of a kind, in C order, as far as the survey kept them."""
+        _, surveyed, what = self.sought[kind]
+        return list(map(tuple, surveyed.locations[what].indices[:most].tolist()))
+
+    def step(self, kind: str, start: Element | None, backward: bool) -> tuple[int, Element] | None:
+        """Give the rank and index of the next element of a kind, wrapping round."""
+        source, _, what = self.sought[kind]
+        known = self.first(kind, self.count(kind))
+        if known and (len(known) == self.count(kind) or (start is None and not backward)):
+            search = bisect.bisect_left if backward else bisect.bisect_right
+            rank = ((0 if start is None else search(known, start)) - backward) % len(known)
+            return rank, known[rank]
+        return step(source, what, start, backward)
+
+    def values(self, index: Element) -> list[str]:
+        """Give an element of each pane, exactly."""
+        return [element_text(source, index) for source in self.panes.values()]
+
+    def refresh(self, *, force: bool) -> bool:
+        """Survey the tensor again if it has changed, and say whether it had."""
+        if not force and self._cell == _cells_run() and time.perf_counter() < self._trusted_until:
+            return False
+        fingerprints = self._take_fingerprints()
+        if fingerprints == self._fingerprints:
+            return False
+        self.reading += 1
+        self._forget()
+        self._survey()
+        self._fingerprints = fingerprints
+        return True
+
+    def _prepare(self) -> None:
+        """Set the panes, the mask and the verdict."""
+
+    def _forget(self) -> None:
+        """Drop what was true only of the old values."""
+
+    def _survey(self) -> None:
+        self.survey = survey(self.source)
+        self.colours = {True: [colour_range(self.survey.summary)]}
+        self.colours[False] = [colour_range(self.survey.summary, robust=False)]
+        self.notes = [Note(found.text, found.kind, found.index) for found in self.survey.findings]
+        self.sought: dict[str, tuple[Source, Survey, Kind]] = {}
+        if self.valid is not None:
+            self.sought["offends"] = self.valid, survey(self.valid), "zero"
+        self.sought |= {kind: (self.source, self.survey, kind) for kind in self.kinds}
+
+    def _take_fingerprints(self) -> list[int]:
+        start = time.perf_counter()
+        fingerprints = [fingerprint(source) for source in list(self.panes.values())[:2]]
+        took = time.perf_counter() - start
+        self._trusted_until = start + _REST_PER_CHECK * took if took > _QUICK_CHECK_SECONDS else 0
+        self._cell = _cells_run()
+        return fingerprints
+
+
+class _Failure(Subject):
+    """A tensor that failed a validator."""
+
+    def __init__(self, error: Any, name: str, names: Names) -> None:
+        self._blame = str(error), adapt(error.mask) if error.count else None
+        super().__init__(error.tensor, name, names)
+
+    def _prepare(self) -> None:
+        self.verdict, self.valid = self._blame
+
+    def _forget(self) -> None:
+        self.verdict, self.valid = "", None
+
+
+class _Difference(Subject):
+    """Two tensors and their difference."""
+
+    # Where two tensors agree their difference is zero, which is not worth a mark.
+    kinds = KINDS[:-1]
+    offenders = "different"
+
+    def __init__(self, comparison: Comparison, names: Names) -> None:
+        self._a, self._b = (_kept(adapt(source, names)) for source in (comparison.a, comparison.b))
+        self._tolerances = {"rtol": comparison.rtol, "atol": comparison.atol}
+        super().__init__(difference(self._a, self._b), "a − b", self._a.names)
+
+    def text(self) -> str:
+        return self._text
+
+    def _prepare(self) -> None:
+        self.panes = {"a": self._a, "b": self._b, self.name: self.source}
+
+    def _survey(self) -> None:
+        # Compared afresh: the tensors may have changed since the user's comparison was made.
+        comparison = compare(self._a, self._b, **self._tolerances)  # type: ignore[arg-type]
+        self.valid, self._text = agreement(comparison), str(comparison)
+        self.verdict = self._text.splitlines()[0]
+        super()._survey()
+        self.notes = [Note(found.text, "offends", found.index) for found in comparison.findings]
+        if comparison.count and (worst := comparison.worst) is not None:
+            a, b, _ = self.values(worst)
+            text = f"the worst mismatch is {format_index(worst)}: {a} against {b}"
+            self.notes.insert(0, Note(text, "offends", worst))
+        both = np.concatenate([_values(summary(self._a)), _values(summary(self._b))])
+        for robust, ranges in self.colours.items():
+            ranges[:0] = [colour_range(both, robust)] * 2
+
+
+def subject_of(obj: object, name: str | None, names: Names) -> Subject:
+    """Wrap a tensor, a comparison, or the error of a validator."""
+    if isinstance(obj, Comparison):
+        return _Difference(obj, names)
+    if isinstance(obj, ValueError) and hasattr(obj, "tensor"):
+        return _Failure(obj, f"{name or 'error'}.tensor", names)
+    return Subject(obj, name or "tensor", names)
+
+
+def _kept(source: Source) -> Source:
+    if not source.volatile or source.nbytes > _MOST_COPIED_BYTES:
+        return source
+    copy = adapt(source.read().copy())
+    described = {key: getattr(source, key) for key in ("dtype_name", "names", "labels")}
+    return replace(copy, **described, volatile=False)
+
+
+def _values(found: Summary) -> NDArray[Any]:
+    """Give a sample of the finite values that includes their extremes."""
+    extremes = [found.min, found.max] if found.finite else []
+    return np.append(found.sample, np.array(extremes, found.sample.dtype))
+
+
+def _cells_run() -> int:
+    return getattr(notebook_shell(), "execution_count", 0)

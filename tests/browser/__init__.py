@@ -1,0 +1,1 @@
+"""Drive widgets in headless Chromium, alone or inside real Jupyter."""
