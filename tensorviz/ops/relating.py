@@ -17,8 +17,8 @@ from tensorviz.ops.wiring import Wiring
 __all__ = ["everything", "has_rule", "needs_values", "picks", "relate"]
 
 _PICKING = frozenset(
-    "max min maximum minimum fmax fmin nanmax nanmin cummax cummin clip median nanmedian "
-    "logsumexp logaddexp logaddexp2 max_pool".split()
+    {"max", "min", "maximum", "minimum", "cummax", "cummin", "max_pool", "clip", "median"}
+    | {"fmax", "fmin", "nanmax", "nanmin", "nanmedian", "logsumexp", "logaddexp", "logaddexp2"}
 )
 
 

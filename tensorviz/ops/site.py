@@ -1,6 +1,7 @@
 """What a rule sees of a call, and how it gives its answer."""
 
 from collections.abc import Callable, Iterator, Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from tensorviz.ops.call import Call, Mask, Operand
 from tensorviz.ops.families import Composed, Elementwise, Family, Movement, Shape
+from tensorviz.ops.held import Held
 from tensorviz.ops.wiring import Part, Wiring
 
 __all__ = ["Site", "Unsure", "leaves"]
@@ -39,7 +41,12 @@ class Site:
             return tuple(self.call.inputs[argument.position].shape)
         if isinstance(argument, list | tuple) and argument:
             return (len(argument), *self.shape_of(argument[0]))
-        return () if isinstance(argument, int | float) else np.shape(argument)
+        if argument is None or isinstance(argument, int | float | str | Number):
+            return ()
+        if isinstance(argument, list | tuple | range | np.ndarray | np.generic):
+            return np.shape(argument)
+        # An iterator or a foreign container may have held tensors that were not recorded.
+        raise Unsure(f"Cannot see into a {type(argument).__name__}.")
 
     def value(self, argument: Any) -> Any:
         """Return an argument as it was passed, with every operand in it loaded."""
@@ -64,11 +71,19 @@ class Site:
         """Return the truth of each element of an argument."""
         return self.array(argument).astype(bool, copy=False)
 
+    def where(self, argument: Any, kind: str) -> Mask:
+        """Mark an argument's `"nan"` or `"inf"` elements, which needs no other values."""
+        if isinstance(argument, Operand):
+            return self.call.inputs[argument.position].where(kind)
+        if _holds_operands(argument):
+            return np.array([self.where(item, kind) for item in argument])
+        return Held(argument).where(kind)
+
     def wire(self, relation: Family, *arguments: Any) -> Wiring:
         """Fill each slot of a family with an argument."""
         if relation.shape != self.shape:
             raise Unsure(f"The rule gives shape {relation.shape}, but the op gave {self.shape}.")
-        if any([_holds_operands(argument) for argument in arguments]):
+        if any(map(_holds_operands, arguments)):
             makers = [
                 self._movement(np.array, [a]) if _holds_operands(a) else None for a in arguments
             ]

@@ -25,6 +25,10 @@ def resolve(name):
     return name, SPECIAL.get(name) or pkgutil.resolve_name(path)
 
 
+def names(text):
+    return text.split()
+
+
 def holds(name, /, *args, **kwargs):
     check(*resolve(name), *args, **kwargs)
 

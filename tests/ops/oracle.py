@@ -20,7 +20,7 @@ def substitute(argument, replace):
 
 def run_on(function, args, kwargs, arrays):
     """Call on copies of `arrays`. A function that returns None has changed its first argument."""
-    copies = (array.copy(order="K") if array.ndim else array.copy() for array in arrays)
+    copies = (array.copy(order="K") for array in arrays)
     args, kwargs = substitute((args, kwargs), lambda _: next(copies))
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")

@@ -5,7 +5,7 @@ import pytest
 
 from tensorviz.ops import Call, Held, Operand, relate
 from tests.ops.cases import Draw, called, holds
-from tests.ops.oracle import nudge
+from tests.ops.oracle import check, nudge, record
 
 
 def random_key(draw, shape):
@@ -121,7 +121,6 @@ def test_reordering(draw):
     holds(".repeat", draw(3), np.array([2, 0, 1]))
     holds("lib.stride_tricks.sliding_window_view", draw(5, 3), 2, axis=draw.axis(2))
     holds("meshgrid", draw(2), draw(3), indexing=draw.pick("xy", "ij"), sparse=draw.flag())
-    holds("trim_zeros", np.array([0, 0, 1.0, 0, 2, 0])[2:5], probe=nudge)
 
 
 def test_trim_zeros_counts_from_the_first_kept_element():
@@ -208,3 +207,20 @@ def test_sorting_follows_the_actual_values(draw):
 def test_a_sorted_nan_is_traced_to_where_it_was():
     relation = relate(called("sort", np.array([2.0, np.nan, 1.0])))
     assert [relation.sources((i,))[0].item() for i in range(3)] == [2, 0, 1]
+
+
+def seeded(method):
+    return lambda *args, **kwargs: getattr(np.random.default_rng(0), method)(*args, **kwargs)
+
+
+def test_random_draws(draw):
+    x = draw(5, *draw.shape(0, 1))
+    for method, *args in [("shuffle", x), ("permutation", x), ("choice", x, (2, 3))]:
+        check(f"numpy.random.Generator.{method}", seeded(method), *args)
+    check("numpy.random.normal", seeded("normal"), draw(3), scale=draw(2, 1))
+    check("numpy.random.exponential", seeded("exponential"), draw(3), (2, 3))
+
+
+def test_a_shuffle_of_equal_nans_is_not_guessed():
+    x = np.array([np.nan, 1, np.nan])
+    assert relate(record("numpy.random.permutation", seeded("permutation"), x)) is None

@@ -25,7 +25,7 @@ def _empty(e: Evidence) -> Diagnosis | None:
         return None
     return e.say(
         f"{e.name} of an empty selection is NaN: there are no values, so it divides 0 by 0.",
-        "Check the mask, slice or group that left nothing, and skip that case or give it a default.",
+        "Check the mask, slice or group that left nothing; skip that case or give it a default.",
     )
 
 
@@ -87,7 +87,7 @@ def _squares_overflow(e: Evidence) -> Diagnosis | None:
     if biggest is None or not np.isfinite(biggest.value):
         return None
     return e.say(
-        f"{e.name} squares and adds values as large as {biggest}, which overflows {largest(e.dtype)}.",
+        f"{e.name} sums squares of values like {biggest}, which overflows {largest(e.dtype)}.",
         widen(e.dtype),
         biggest,
     )

@@ -101,7 +101,7 @@ def _division(e: Evidence) -> Diagnosis | None:
     if not e.nan and abs(bottom.value) < 1 and np.isfinite(top.value):
         return e.say(
             f"{form} overflows: the divisor is so small that the result passes {largest(e.dtype)}.",
-            "Follow the divisor back; keep it away from zero with an epsilon, or use a wider dtype.",
+            "Follow the divisor back; keep it from zero with an epsilon, or use a wider dtype.",
             bottom,
         )
     return None
@@ -146,12 +146,12 @@ def _exponential(e: Evidence) -> Diagnosis | None:
     return e.say(
         f"{formula(e, single)} overflows {e.dtype.name}, which holds {e.meaning}(x) only up to "
         f"x = {limit:.4g}.",
-        "Subtract the maximum first, as a stable softmax does, or use logsumexp, logaddexp or expit.",
+        "Subtract the maximum first, as a stable softmax does, or use logsumexp or expit.",
         single[0],
     )
 
 
-@explains("cast", "copy", "concatenate", "load")
+@explains("cast", "assign", "copy", "concatenate")
 def _narrowing(e: Evidence) -> Diagnosis | None:
     single = e.scalars(1)
     if not single or not is_float(e.dtype) or np.isnan(single[0].value):
@@ -178,7 +178,8 @@ def in_general(e: Evidence) -> Diagnosis | None:
         verb = "is NaN: it has no value for" if e.nan else "passes on"
         return e.say(f"{form} {verb} an infinite operand.", FOLLOW_INF, biggest)
     # Without an operand near the limit, or an op known to grow, an Inf may as well be a pole.
-    if e.meaning in _GROWING or abs(biggest.value) > float(limits(e.dtype).max) ** 0.5 / e.size:
+    huge = abs(biggest.value) > float(limits(e.dtype).max) ** 0.5
+    if e.meaning in _GROWING or (huge and not (scalars and e.nan)):
         exact = _exact(e, scalars)
         size = f" is about {exact}, which" if exact else ""
         among = "" if scalars else f" (the largest is {biggest})"

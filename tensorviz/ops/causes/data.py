@@ -29,8 +29,8 @@ def written(e: Evidence) -> Diagnosis | None:
                 return None
             else:
                 cause = (
-                    f"The {number(given)} was not computed here: it is written in the code, or came "
-                    f"in as a plain Python value{at}, in an argument of {e.name}."
+                    f"The {number(given)} was not computed here: it is written in the code, or "
+                    f"came in as a plain Python value{at}, in an argument of {e.name}."
                 )
             return e.say(cause, _ON_PURPOSE)
     return None

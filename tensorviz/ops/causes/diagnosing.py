@@ -50,8 +50,9 @@ def diagnose(call: Call, index: Index, output: int = 0) -> Diagnosis:
     evidence = Evidence(call, index, output)
     particular = CAUSES.get(evidence.meaning, [])
     try:
-        found = _first([_declared, written, *particular, from_nowhere, in_general], evidence)
-        return found or opaque(evidence)
+        with np.errstate(all="ignore"):
+            causes = [_declared, written, *particular, from_nowhere, in_general]
+            return _first(causes, evidence) or opaque(evidence)
     except NotKeptError:
         usual = _USUAL.get(evidence.meaning, (None, None))[not evidence.nan]
         reason = f", which it does for {usual}" if usual else ""
@@ -73,16 +74,14 @@ def remark(call: Call, index: Index, output: int = 0) -> Diagnosis | None:
     '200 ** 2 is 40000, which does not fit int16 (-32768 to 32767), so it wrapped around to -25536.'
     """
     evidence = Evidence(call, index, output)
-    with suppress(NotKeptError):
+    with suppress(NotKeptError), np.errstate(all="ignore"):
         if evidence.meaning in REMARKS and np.isfinite(evidence.result) and evidence.wiring:
             return _first(REMARKS[evidence.meaning], evidence)
     return None
 
 
 def _first(causes: Iterable[Cause], evidence: Evidence) -> Diagnosis | None:
-    # Causes redo arithmetic that is known to go wrong, which must not warn or raise.
-    with np.errstate(all="ignore"):
-        return next(filter(None, (cause(evidence) for cause in causes)), None)
+    return next(filter(None, (cause(evidence) for cause in causes)), None)
 
 
 def _declared(e: Evidence) -> Diagnosis | None:

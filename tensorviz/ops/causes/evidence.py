@@ -1,6 +1,7 @@
 """What is known about one output element, and the table of causes that read it."""
 
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -104,7 +105,7 @@ class Evidence:
         """Yield the values that went in for which `test`, which takes an array, is true."""
         for slot, values in enumerate(self.columns):
             for row in np.flatnonzero(test(values)):
-                yield self.scalar(slot, row)
+                yield self.scalar(slot, int(row))
 
     def first(self, test: Callable[[NDArray[Any]], Any]) -> Scalar | None:
         """Return the first value that `find` would yield."""
@@ -146,5 +147,8 @@ def _entering(table: dict[str, list[Cause]], meanings: tuple[str, ...]) -> Calla
 
 
 def _numeric(values: NDArray[Any]) -> NDArray[Any]:
-    """Read constants such as `None`, `"nan"` and huge integers as NumPy would for a float."""
-    return values.astype(np.float64) if values.dtype.kind in "OUS" else values
+    """Read constants such as `None`, `"nan"` and huge integers as floats."""
+    if values.dtype.kind not in "OUS":
+        return values
+    # An integer past the range of float64 converts only by way of Decimal.
+    return np.array([Decimal(v) if isinstance(v, int) else v for v in values.tolist()], np.float64)

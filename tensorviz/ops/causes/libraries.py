@@ -22,11 +22,15 @@ _Clue = tuple[int, str, str, Index | None]
 def opaque(e: Evidence) -> Diagnosis:
     """Point out the most suspicious thing about the inputs, as a likely cause and no more."""
     clues: list[tuple[_Clue, int, NDArray[Any]]] = []
+    kept: dict[int, NDArray[Any]] = {}
     for position, tensor in enumerate(e.call.inputs):
-        with suppress(NotKeptError), np.errstate(all="ignore"):
-            values = tensor.load()
-            clues += [(clue, position, values) for clue in _clues(e, values)]
+        with suppress(NotKeptError):
+            kept[position] = tensor.load()
+    for position, values in kept.items():
+        clues += [(clue, position, values) for clue in _clues(e, values)]
     start = f"{e.name} returned {e.bad}"
+    if not clues and len(kept) < len(e.call.inputs):
+        raise NotKeptError(f"The inputs of {e.name} were not kept.")
     if not clues:
         return Diagnosis(
             f"{start}, for a reason that cannot be seen from outside the call.",
@@ -84,12 +88,20 @@ def _constant_lanes(e: Evidence, values: NDArray[Any]) -> Iterator[_Clue]:
         what = "{}" if values.ndim == 1 else f"{name} {lane} of {{}}"
         measure = "length, sum and spread are" if values[at] == 0 else "standard deviation is"
         yield (
-            2 if lined_up is not None or values.ndim == 1 else 3,
+            2 if _spoils_lane(e, values.shape, axis) else 3,
             f"{what} is constant ({count(size, 'value')}, all {number(values[at])}), so its "
             f"{measure} 0, and dividing by that is 0 / 0",
             f"Drop constant {name}s first, or handle them apart.",
             at,
         )
+
+
+def _spoils_lane(e: Evidence, shape: tuple[int, ...], axis: int) -> bool:
+    """Tell whether all that came of the lane is bad, as a spread of 0 would make it."""
+    if tuple(e.tensor.shape) != shape:
+        return len(shape) == 1 or _line_up(e, shape, axis) is not None
+    lane = (*e.index[:axis], slice(None), *e.index[axis + 1 :])
+    return bool(e.tensor.where("nan" if e.nan else "inf")[lane].all())
 
 
 def _line_up(e: Evidence, shape: tuple[int, ...], axis: int) -> Index | None:

@@ -76,7 +76,7 @@ def _products_wrap(e: Evidence) -> Diagnosis | None:
     return _wrapped(e, "This sum of products", int(sum(map(math.prod, terms))))
 
 
-@notices("cast")
+@notices("cast", "assign")
 def _cast_loses(e: Evidence) -> Diagnosis | None:
     single = e.scalars(1)
     if not single or e.dtype.kind not in "iu":
@@ -99,13 +99,13 @@ def _cast_loses(e: Evidence) -> Diagnosis | None:
 
 
 @notices("cast", "multiply", "divide", "square", "power", "exp", "exp2", "expit", "reciprocal")
-@notices("prod", "cumprod", "softmax")
+@notices("assign", "prod", "cumprod", "softmax")
 def _underflow(e: Evidence) -> Diagnosis | None:
     if e.result != 0 or not is_float(e.dtype) or not e.size:
         return None
     if e.meaning != "softmax" and e.first(is_zero):
         return None
-    what = f"The cast of {e.scalar(0, 0)}" if e.meaning == "cast" else _described(e)
+    what = f"The cast of {e.scalar(0, 0)}" if e.meaning in ("cast", "assign") else _described(e)
     if infinite := e.first(np.isinf):
         masked = e.meaning in ("softmax", "exp")
         return None if masked else e.say(f"{what} is 0 because of the Inf.", FOLLOW_INF, infinite)

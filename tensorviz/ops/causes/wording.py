@@ -45,7 +45,7 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 def limits(dtype: np.dtype[Any]) -> Any:
     """Return `finfo`, also for bfloat16 and float8."""
-    return ml_dtypes.finfo(dtype)
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def largest(dtype: np.dtype[Any]) -> str:
@@ -55,8 +55,6 @@ def largest(dtype: np.dtype[Any]) -> str:
 
 def widen(dtype: np.dtype[Any]) -> str:
     """Advise on an overflow in this dtype."""
-    bits = limits(dtype).bits
-    if bits >= 64:
-        return "Rescale the values or work with logarithms; if they grow each turn, lower the step size."
     wider = "float32" if float(limits(dtype).max) < 1e30 else "float64"
-    return f"Compute this in {wider} or rescale the values; if they grow each turn, lower the step size."
+    remedy = "Work with logarithms" if limits(dtype).bits >= 64 else f"Compute this in {wider}"
+    return f"{remedy} or rescale the values; if they grow each turn, lower the step size."

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from tensorviz.ops.call import Index, Indices, Mask
 from tensorviz.ops.families.base import Family, Shape, none, one, unbroadcast, union
 

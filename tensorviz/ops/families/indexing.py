@@ -27,7 +27,7 @@ class Indexing(Movement):
         shared: list[Shape] = []
         places: list[tuple[int, int]] = []
         parts = [_normalise(part) for part in (key if isinstance(key, tuple) else (key,))]
-        if not any([part is Ellipsis for part in parts]):
+        if not any(part is Ellipsis for part in parts):
             parts.append(Ellipsis)
         for number, part in enumerate(parts):
             axis = len(self._picks)

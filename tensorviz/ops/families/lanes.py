@@ -57,7 +57,7 @@ class Spans(Family):
         if marked[0] is None:
             return np.zeros(self.shape, bool)
         seen = np.insert(np.cumsum(marked[0], self.axis), 0, 0, self.axis)
-        return seen.take(self.stops, self.axis) > seen.take(self.starts, self.axis)
+        return np.asarray(seen.take(self.stops, self.axis) > seen.take(self.starts, self.axis))
 
     def backward(self, marked: Mask) -> list[Mask | None]:
         lanes = np.moveaxis(marked, self.axis, 0).astype(np.int64)

@@ -18,7 +18,7 @@ def _getitem(site: Site, x: Any, key: Any) -> Wiring:
     return site.wire(Indexing(site.shape_of(x), site.value(key)), x)
 
 
-@rule("numpy.setitem", meaning="cast")
+@rule("numpy.setitem", meaning="assign")
 def _setitem(site: Site, x: Any, key: Any, value: Any) -> Wiring:
     return site.wire(Assignment(site.shape, site.value(key), site.shape_of(value)), x, value)
 
@@ -61,25 +61,25 @@ def _choose(site: Site, a: Any, choices: Any, out: Any = None, mode: Any = "rais
     return site.move(lambda positions: np.choose(at, positions, mode=mode), choices)
 
 
-@rule(*both("put"), meaning="cast")
+@rule(*both("put"), meaning="assign")
 def _put(site: Site, a: Any, ind: Any, v: Any, mode: Any = "raise") -> Wiring:
     at = site.value(ind)
     return _write(site, lambda target, values: np.put(target, at, values, mode), a, v)
 
 
-@rule(*functions("putmask place"), meaning="cast")
+@rule(*functions("putmask place"), meaning="assign")
 def _put_by_mask(site: Site, a: Any, mask: Any, values: Any) -> Wiring:
     put, chosen = function_of(site), site.mask(mask)
     return _write(site, lambda target, numbers: put(target, chosen, numbers), a, values)
 
 
-@rule("numpy.put_along_axis", meaning="cast")
+@rule("numpy.put_along_axis", meaning="assign")
 def _put_along_axis(site: Site, arr: Any, indices: Any, values: Any, axis: Any) -> Wiring:
     at, along = site.value((indices, axis))
     return _write(site, lambda target, v: np.put_along_axis(target, at, v, along), arr, values)
 
 
-@rule("numpy.fill_diagonal", meaning="cast")
+@rule("numpy.fill_diagonal", meaning="assign")
 def _fill_diagonal(site: Site, a: Any, val: Any, wrap: Any = False) -> Wiring:
     return _write(site, lambda target, v: np.fill_diagonal(target, v, wrap), a, val)
 

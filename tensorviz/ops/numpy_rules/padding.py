@@ -69,5 +69,5 @@ def _odd(shape: Shape, axis: int, before: int, after: int, mode: Any) -> Family:
     outputs = np.concatenate([outputs, before + np.arange(size)])
     padded = (*shape[:axis], before + size + after, *shape[axis + 1 :])
     lead = (slice(None),) * axis
-    targets = np.arange(np.prod(padded)).reshape(padded)[(*lead, outputs)]
+    targets = np.arange(np.prod(padded)).reshape(padded).take(outputs, axis)
     return Composed(Scatter(targets, padded), [Indexing(shape, (*lead, inputs))])

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.call import Mask
+from tensorviz.ops.call import Mask, Operand
 from tensorviz.ops.families import Everything, Reshape
+from tensorviz.ops.held import Held
 from tensorviz.ops.numpy_rules.spelling import both, functions, methods
 from tensorviz.ops.numpy_rules.ufuncs import apply
 from tensorviz.ops.registry import rule
@@ -32,7 +33,7 @@ def convert(site: Site, a: Any = None, *rest: Any, **options: Any) -> Wiring | N
     return None if a is None else site.elementwise(a)
 
 
-@rule(*both("round real imag"), *methods("conj conjugate"))
+@rule(*both("round real"), *methods("conj conjugate"))
 @rule(*functions("around fix angle sinc i0 real_if_close isposinf isneginf isreal iscomplex"))
 @rule(*functions("sqrt log log2 log10 arccos arcsin arctanh", "numpy.emath"), meaning="complex")
 @rule(
@@ -40,6 +41,12 @@ def convert(site: Site, a: Any = None, *rest: Any, **options: Any) -> Wiring | N
 )
 def _unary(site: Site, x: Any, *rest: Any, **options: Any) -> Wiring:
     return site.elementwise(x)
+
+
+@rule(*both("imag"))
+def _imag(site: Site, val: Any) -> Wiring:
+    real = isinstance(val, Operand) and site.call.inputs[val.position].dtype.kind != "c"
+    return site.nothing() if real else site.elementwise(val)
 
 
 @rule("numpy.ndarray.view", meaning="copy")
@@ -73,20 +80,17 @@ def _clip(
     return apply(site, (a, *(bound for bound in bounds if bound is not None)), out, where)
 
 
-@rule("numpy.nan_to_num", reads=True)
+@rule("numpy.nan_to_num")
 def _nan_to_num(
     site: Site, x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Wiring:
-    values = site.array(x)
-    if values.dtype.kind == "c":
-        # One finite part is enough for the element to show in the result.
-        return site.elementwise(x, gates=[np.isfinite(values.real) | np.isfinite(values.imag)])
-    cases = [
-        (x, np.isfinite(values)),
-        (nan, np.isnan(values)),
-        (posinf, values == np.inf),
-        (neginf, values == -np.inf),
-    ]
+    missing, infinite = site.where(x, "nan"), site.where(x, "inf")
+    cases = [(x, ~missing & ~infinite), (nan, missing)]
+    if posinf is not None or neginf is not None:
+        tensor = site.call.inputs[x.position] if isinstance(x, Operand) else Held(site.array(x))
+        positive = np.zeros(site.shape, bool)
+        positive[infinite] = tensor.take(np.argwhere(infinite)).real > 0
+        cases += [(posinf, positive), (neginf, infinite & ~positive)]
     return _choose_among(site, [case for case in cases if case[0] is not None])
 
 
@@ -105,12 +109,12 @@ def _select(site: Site, condlist: Any, choicelist: Any, default: Any = 0) -> Wir
     return _choose_among(site, [(c, first == i) for i, c in enumerate([*choicelist, default])])
 
 
-@rule("numpy.copyto", meaning="cast")
+@rule("numpy.copyto", meaning="assign")
 def _copyto(site: Site, dst: Any, src: Any, casting: Any = None, where: Any = True) -> Wiring:
     return apply(site, (src,), dst, where)
 
 
-@rule("numpy.ndarray.fill", meaning="cast")
+@rule("numpy.ndarray.fill", meaning="assign")
 def _fill(site: Site, a: Any, value: Any) -> Wiring:
     return site.elementwise(value)
 

@@ -45,7 +45,7 @@ def wire_chosen(site: Site, relation: Family, a: Any, where: Any, skips: bool) -
     chosen: Mask | None = None if where is True else site.mask(where)
     if not skips:
         return site.wire(relation if chosen is None else Masked(relation, [chosen]), a)
-    present = np.asarray(~np.isnan(site.array(a)) & (True if chosen is None else chosen))
+    present = np.asarray(~site.where(a, "nan") & (True if chosen is None else chosen))
     wiring = site.wire(Masked(relation, [present]), a)
     if name_of(site) in _NEUTRAL:
         return wiring
@@ -63,7 +63,7 @@ def _skips(site: Site) -> bool:
 
 
 @rule(*both("sum prod"))
-@rule(*functions("nansum nanprod"), reads=True)
+@rule(*functions("nansum nanprod"))
 def _sum(
     site: Site,
     a: Any,
@@ -79,7 +79,7 @@ def _sum(
 
 @rule(*both("max"), "numpy.amax", meaning="max")
 @rule(*both("min"), "numpy.amin", meaning="min")
-@rule(*functions("nanmax nanmin"), reads=True)
+@rule(*functions("nanmax nanmin"))
 def _extreme(
     site: Site,
     a: Any,
@@ -93,7 +93,7 @@ def _extreme(
 
 
 @rule(*both("mean std var"))
-@rule(*functions("nanmean nanstd nanvar"), reads=True)
+@rule(*functions("nanmean nanstd nanvar"))
 def _moment(
     site: Site, a: Any, axis: Any = None, *rest: Any, where: Any = True, mean: Any = None, **_: Any
 ) -> Wiring:
@@ -106,13 +106,13 @@ def _moment(
 
 
 @rule(*both("all any argmax argmin"), *functions("ptp median count_nonzero"))
-@rule(*functions("nanmedian nanargmax nanargmin"), reads=True)
+@rule(*functions("nanmedian nanargmax nanargmin"))
 def _plain(site: Site, a: Any, axis: Any = None, *rest: Any, where: Any = True, **_: Any) -> Wiring:
     return reduce_along(site, a, axis, where=where, skips=_skips(site))
 
 
 @rule(*functions("quantile percentile"))
-@rule(*functions("nanquantile nanpercentile"), reads=True)
+@rule(*functions("nanquantile nanpercentile"))
 def _quantile(
     site: Site, a: Any, q: Any, axis: Any = None, *rest: Any, weights: Any = None, **_: Any
 ) -> Wiring | None:
@@ -140,7 +140,7 @@ def _average(
 
 
 @rule(*both("cumsum cumprod"))
-@rule(*functions("nancumsum nancumprod"), reads=True)
+@rule(*functions("nancumsum nancumprod"))
 def _scan(site: Site, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Wiring:
     shape = site.shape_of(a)
     if axis is None or not shape:

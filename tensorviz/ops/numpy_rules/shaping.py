@@ -137,7 +137,7 @@ def _append(site: Site, arr: Any, values: Any, axis: Any = None) -> Wiring:
     return site.move(lambda old, new: np.append(old, new, site.value(axis)), arr, values)
 
 
-@rule("numpy.insert", meaning="cast")
+@rule("numpy.insert", meaning="assign")
 def _insert(site: Site, arr: Any, obj: Any, values: Any, axis: Any = None) -> Wiring:
     at, along = site.value((obj, axis))
     return site.move(lambda old, new: np.insert(old, at, new, along), arr, values)

@@ -1,13 +1,16 @@
 """Ufuncs, with `out=` and `where=`, and their methods."""
 
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.call import Mask
+from tensorviz.core.errors import NotKeptError
+from tensorviz.ops.call import Mask, Operand
 from tensorviz.ops.families import (
     Composed,
     Contraction,
@@ -51,23 +54,32 @@ def _call(
 ) -> Wiring | None:
     if "axes" in options or "axis" in options:
         return None
-    operands = args[:count]
     name = name_of(site)
+    # Only its count of inputs tells a foreign ufunc's last input from an `out` given by position.
+    special = getattr(sys.modules.get("scipy.special"), name, None)
+    operands = args[: count or getattr(special, "nin", None)]
     gates = _GATES[name](site, *operands) if name in _GATES else None
     return apply(site, operands, args[len(operands) :] or out, where, gates)
 
 
 def _skip_nan(site: Site, a: Any, b: Any) -> list[Mask | None]:
-    first, second = np.isnan(site.array(a)), np.isnan(site.array(b))
+    first, second = site.where(a, "nan"), site.where(b, "nan")
     return [np.asarray(~first | second), np.asarray(~second | first)]
 
 
 def _power(site: Site, base: Any, exponent: Any) -> list[Mask | None]:
-    # x ** 0 and 1 ** x are 1 even for NaN. Only a constant is looked at, so as to need no values.
-    return [
-        np.asarray(False) if isinstance(exponent, int | float) and exponent == 0 else None,
-        np.asarray(False) if isinstance(base, int | float) and base == 1 else None,
-    ]
+    # x ** 0 and 1 ** x are 1 even for NaN.
+    return [_differs(site, exponent, 0), _differs(site, base, 1)]
+
+
+def _differs(site: Site, argument: Any, value: int) -> Mask | None:
+    """Compare a constant or an integer tensor. The walk from a NaN is right without this gate."""
+    if isinstance(argument, Operand) and site.call.inputs[argument.position].dtype.kind not in "iu":
+        return None
+    with suppress(NotKeptError):
+        gate = np.asarray(site.array(argument) != value)
+        return None if gate.all() else gate
+    return None
 
 
 _GATES: dict[str, Callable[..., list[Mask | None]]] = {
@@ -131,16 +143,16 @@ def _register(op: str, name: str, count: int | None) -> None:
     """Register a ufunc of `count` inputs and its methods. `name` is the one that it goes by."""
     skips = name in ("fmax", "fmin")
     meaning = None if name == "*" else name
-    rule(op, meaning=meaning, reads=skips or name == "heaviside")(partial(_call, count))
+    rule(op, meaning=meaning, reads=name == "heaviside")(partial(_call, count))
     if name not in _GATES:
         rule(f"{op}.at", meaning=_REDUCED.get(name, meaning))(_at)
     if count == 1 or (name in _GATES and not skips):
         return
     reduced = _REDUCED.get(name, meaning)
-    rule(f"{op}.reduce", meaning=reduced, reads=skips)(_reduce)
-    rule(f"{op}.reduceat", meaning=reduced, reads=skips)(_reduceat)
+    rule(f"{op}.reduce", meaning=reduced)(_reduce)
+    rule(f"{op}.reduceat", meaning=reduced)(_reduceat)
     scanned = f"cum{reduced}" if name in _REDUCED else meaning
-    rule(f"{op}.accumulate", meaning=scanned, reads=skips)(_accumulate)
+    rule(f"{op}.accumulate", meaning=scanned)(_accumulate)
     if not skips:
         rule(f"{op}.outer", meaning=meaning)(_outer)
 
