@@ -35,7 +35,7 @@ def apply(function: Function, array: NDArray[Any]) -> NDArray[Any]:
     if compiled is not None:
         return compiled
     results = _run_in_python(function, array)
-    kinds = {_kind_of(kind) for kind in set(map(type, results.flat))}
+    kinds = {_kind_of(kind) for kind in set(map(type, results.ravel()))}
     if not kinds:
         return array.copy()
     kind = max(kinds, key="bifc".index)
@@ -43,7 +43,7 @@ def apply(function: Function, array: NDArray[Any]) -> NDArray[Any]:
     if kind != "i" or dtype.kind not in "iu":
         with np.errstate(over="ignore"):
             return results.astype(np.complex128 if kind == "c" else np.longdouble).astype(dtype)
-    exact = np.array(list(map(int, results.flat)), object).reshape(array.shape)
+    exact = np.array(list(map(int, results.ravel())), object).reshape(array.shape)
     low, high = exact.min(), exact.max()
     for candidate in (dtype, np.dtype(np.int64), np.dtype(np.uint64)):
         if np.iinfo(candidate).min <= low and high <= np.iinfo(candidate).max:
@@ -88,12 +88,12 @@ def _result_dtype(kind: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _run_in_python(function: Function, array: NDArray[Any]) -> NDArray[Any]:
-    results = np.empty(array.size, object)
+    flat, results = array.ravel(), np.empty(array.size, object)
     with np.errstate(all="ignore"):  # compiled code does not warn either
         for start in range(0, array.size, _PYTHON_BLOCK):
-            elements = array.flat[start : start + _PYTHON_BLOCK].tolist()
-            given = [function(element) for element in elements]
-            results[start : start + len(given)] = np.fromiter(given, object, len(given))
+            block = slice(start, start + _PYTHON_BLOCK)
+            given = [function(element) for element in flat[block].tolist()]
+            results[block] = np.fromiter(given, object, len(given))
     return results.reshape(array.shape)
 
 
@@ -202,7 +202,7 @@ def _python_agrees_on_dtype(
     function: Function, array: NDArray[Any], out: NDArray[Any], kind: str
 ) -> bool:
     """Compiled code has one type for all its branches, even those that no element took."""
-    first = _kind_of(type(_run_in_python(function, array.flat[:1])[0]))
+    first = _kind_of(type(_run_in_python(function, array[*(0,) * array.ndim, ...]).item()))
     if _result_dtype(first, array.dtype) == _result_dtype(kind, array.dtype):
         return True
     # Otherwise only a value that the first result's type cannot have proves the wider type.

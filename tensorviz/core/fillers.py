@@ -209,7 +209,7 @@ def _outputs(array: NDArray[Any], filler: Filler) -> int:
 def _check_number(name: str, value: Any, finite: bool = True) -> None:
     if not isinstance(value, numbers.Real):
         raise BadTypeError(f"Cannot fill with {name}={value!r}: give a real number.")
-    if finite and not math.isfinite(value):
+    if finite and not (abs(value) < 2**1023 if isinstance(value, int) else math.isfinite(value)):
         raise BadValueError(f"Cannot fill with {name}={value}: it must be finite.")
 
 

@@ -54,10 +54,10 @@ def _need(condition: bool) -> None:
 
 
 @register_jitable(forceinline=True)  # type: ignore[untyped-decorator]
-def _as_float(x: Any) -> float:
+def _as_float(x: Any) -> Any:
     """Python compares and divides integers exactly, without rounding them first."""
     _need(isinstance(x, float) or -_EXACT <= x <= _EXACT)
-    return float(x)
+    return np.float64(x)
 
 
 @register_jitable(forceinline=True)  # type: ignore[untyped-decorator]
@@ -88,14 +88,14 @@ def _pow(a: float, b: float) -> float:
 @_stands_in(operator.add, operator.sub, operator.mul)
 def _ring(op: Any, *args: Any) -> Any:
     def integers(a: int, b: int) -> Any:
-        _need(abs(op(float(a), float(b))) < _LARGEST)
+        _need(abs(op(np.float64(a), np.float64(b))) < _LARGEST)
         return op(np.int64(a), np.int64(b))
 
     # Two truth values might be NumPy's, which add as `or`.
     if _kinds(*args) in ("ii", "ib", "bi"):
         return integers
     if _kinds(*args) in ("ff", "fi", "if", "fb", "bf"):
-        return lambda a, b: op(float(a), float(b))
+        return lambda a, b: op(np.float64(a), np.float64(b))
     return None
 
 
@@ -113,7 +113,7 @@ def _floor_divide(op: Any, *args: Any) -> Any:
     def floats(a: Any, b: Any) -> Any:
         # A large float may be an integer that was converted where two branches met.
         _need(not abs(a) >= _EXACT)
-        return op(float(a), float(b))
+        return op(np.float64(a), np.float64(b))
 
     return {"ii": integers, "ff": floats, "fi": floats, "if": floats}.get(_kinds(*args))
 

@@ -237,6 +237,8 @@ class Tensor(NDArrayOperatorsMixin):
     def __array_function__(
         self, func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
+        if func in (np.shape, np.ndim, np.size):  # a placeholder has these too
+            return func(self._array, *args[1:], **{k: v for k, v in kwargs.items() if k != "a"})
         faster = {np.dot: integers.dot, np.tensordot: integers.tensordot}
         plain = "out" not in kwargs and (func is not np.dot or len(args) == 2)
         return _call(func.__name__, faster.get(func, func) if plain else func, *args, **kwargs)

@@ -1,0 +1,17 @@
+import pytest
+
+import tensorviz as tv
+from tests.core.conftest import both_paths  # noqa: F401 (a fixture)
+
+
+@pytest.fixture(autouse=True)
+def validators_on():
+    yield
+    for name in ("NAN_CATCHER", "INF_CATCHER", "ZERO_CATCHER", "NAN_FIXER"):
+        getattr(tv.validators, name).enable()
+
+
+@pytest.fixture
+def short_runs(monkeypatch):
+    """Cut even small tensors into many runs, of a length that aligns with nothing."""
+    monkeypatch.setattr("tensorviz.core.runs._RUN", 1237)
