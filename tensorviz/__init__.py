@@ -3,6 +3,7 @@
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
+from tensorviz import ops
 from tensorviz.core import fillers, validators
 from tensorviz.core.compare import compare
 from tensorviz.core.errors import TensorvizError
@@ -23,6 +24,7 @@ __all__ = [
     "compare",
     "fillers",
     "locate",
+    "ops",
     "plot",
     "show",
     "summary",

@@ -1,6 +1,7 @@
 """What each op means: its shape rule, its element sources, and why it gives NaN or Inf."""
 
 from tensorviz.ops import numpy_rules as _numpy_rules  # noqa: F401 (registers the built-in rules)
+from tensorviz.ops import tensor_rules as _tensor_rules  # noqa: F401
 from tensorviz.ops.call import Call, Diagnosis, Operand, Recorded, Relation
 from tensorviz.ops.causes import diagnose, remark
 from tensorviz.ops.held import Held

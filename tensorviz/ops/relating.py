@@ -40,9 +40,9 @@ def relate(call: Call, output: int = 0) -> Wiring | None:
     if op is None:
         return None
     site = Site(call, output)
-    if op.relate is None:
-        return _declared(site, op.sources) if op.sources and output == 0 else None
     try:
+        if op.relate is None:
+            return _declared(site, op.sources) if op.sources and output == 0 else None
         wiring: Wiring | None = op.relate(site, *call.args, **call.kwargs)
     except (TypeError, ValueError, IndexError):
         # The op itself took these arguments, so they are of a form that the rule does not know.

@@ -91,9 +91,9 @@ def test_nan_to_num_passes_only_finite_values():
 @pytest.mark.parametrize(
     "name",
     names(
-        "array asarray ascontiguousarray asfortranarray copy .copy copy.copy copy.deepcopy identity "
-        "float32 float64 round .round around fix real .real .conj sinc i0 angle .tolist .view "
-        "emath.sqrt ufunc.expit ufunc.erf ufunc.gammaln builtins.abs"
+        "array asarray ascontiguousarray asfortranarray copy .copy copy.copy copy.deepcopy "
+        "identity float32 float64 round .round around fix real .real .conj sinc i0 angle "
+        ".tolist .view emath.sqrt ufunc.expit ufunc.erf ufunc.gammaln builtins.abs"
     ),
 )
 def test_one_to_one(name):
@@ -145,3 +145,23 @@ def test_unknown_ops_and_arguments_get_no_relation():
 def test_what_the_walk_asks_about_an_op():
     assert [picks(f"numpy.{name}") for name in ("amax", "maximum.reduce", "add")] == [1, 1, 0]
     assert [needs_values(f"numpy.{name}") for name in ("sort", "nansum", "where")] == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "index", "expected"),
+    [
+        ("isclose", (np.ones(2), np.ones(1)), (1,), [[[1]], [[0]]]),
+        ("allclose", (np.ones(2), np.ones(1)), (), [[[0], [1]], [[0]]]),
+        ("builtins.any", (np.ones(2),), (), [[[0], [1]]]),
+        ("builtins.float", ("1.5",), (), []),
+        ("where", (np.ones(2),), (0,), [[]]),
+        ("arange", (np.float64(1), np.float64(4)), (1,), [[[]], []]),
+        ("fft.fftfreq", (4, np.float64(2)), (1,), [[[]]]),
+        ("searchsorted", (np.arange(2), np.ones(3)), (2,), [[[0], [1]], [[2]]]),
+        ("digitize", (np.ones(3), np.arange(2)), (2,), [[[2]], [[0], [1]]]),
+        ("argpartition", (np.ones((1, 2)), 1, None), (0,), [[[0, 0], [0, 1]]]),
+        ("bincount", (np.arange(2),), (0,), [[]]),
+    ],
+)
+def test_results_that_cannot_take_a_nan(name, args, index, expected):
+    assert sources(called(name, *args), index) == expected

@@ -1,4 +1,5 @@
 import gc
+import pkgutil
 import re
 from collections import Counter
 from pathlib import Path
@@ -7,7 +8,18 @@ import numpy as np
 import pytest
 
 from tensorviz import TensorvizError
-from tensorviz.ops import Op, diagnose, has_rule, identify, lookup, register, registry, relate
+from tensorviz.ops import (
+    Op,
+    diagnose,
+    has_rule,
+    identify,
+    lookup,
+    register,
+    registered,
+    registry,
+    relate,
+)
+from tests.ops.cases import names
 from tests.ops.oracle import check, record
 
 
@@ -159,3 +171,16 @@ def test_a_wrong_sources_hook_is_named(answer):
 def test_a_broken_cause_hook_is_reported_in_the_cause():
     register(Op("odd", cause=lambda options, x: 1 / 0))
     assert "ZeroDivisionError" in diagnose(record("odd", np.log, np.zeros(1)), (0,)).cause
+
+
+# Spellings that only some of the supported versions of NumPy have.
+VERSIONED = names("cumulative_prod cumulative_sum matvec vecmat unstack trapz row_stack")
+
+
+def test_every_built_in_name_is_a_real_function():
+    known = ("numpy.", "math.", "builtins.", "scipy.", "copy.")
+    ops = [op.name for op in registered() if op.name.startswith(known)]
+    ops = [name for name in ops if not name.startswith("numpy.random.")]  # the owners differ
+    assert len(ops) > 500
+    for name in set(ops) - {f"numpy.{name}" for name in [*VERSIONED, "getitem", "setitem"]}:
+        assert pkgutil.resolve_name(name) is not None

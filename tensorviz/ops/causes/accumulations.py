@@ -119,12 +119,10 @@ def _sum_of_products(e: Evidence) -> Diagnosis | None:
         return " * ".join(map(number, columns[:, row])), suspect
 
     start = f"In this sum of {count(len(terms), 'product')}"
-    if np.isnan(columns).any():
-        return None
     if (undefined := np.isnan(terms) & infinite).any():
         term, suspect = blame(undefined.argmax())
         hint = "A zero weight does not remove an Inf: prevent the Inf, or select with where first."
-        return e.say(f"{start}, one is {term}, and 0 * inf is NaN.", hint, suspect)
+        return e.say(f"{start}, the term {term} is NaN: zero times infinity.", hint, suspect)
     if e.nan and infinite.any():
         term, suspect = blame(infinite.argmax())
         cause = f"{start}, {term} meets an infinity of the other sign, and inf - inf is NaN."

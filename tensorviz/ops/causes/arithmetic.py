@@ -172,8 +172,6 @@ def in_general(e: Evidence) -> Diagnosis | None:
         return None
     scalars = e.scalars(e.size) if e.size <= 3 else None
     form = formula(e, scalars) if scalars else f"{e.name} of {e.size} values"
-    if nan := e.first(np.isnan):
-        return e.say(f"{form} passes on a NaN that it was given.", "Follow that NaN back.", nan)
     if np.isinf(biggest.value):
         verb = "is NaN: it has no value for" if e.nan else "passes on"
         return e.say(f"{form} {verb} an infinite operand.", FOLLOW_INF, biggest)

@@ -9,7 +9,7 @@ from tensorviz.ops.causes.evidence import Evidence, explains
 from tensorviz.ops.causes.wording import number, place
 from tensorviz.ops.site import leaves
 
-__all__ = ["from_nowhere", "written"]
+__all__ = ["from_nowhere", "passed_on", "written"]
 
 _ON_PURPOSE = "If it marks something missing or masked, fill it or leave it out before this point."
 
@@ -28,12 +28,20 @@ def written(e: Evidence) -> Diagnosis | None:
             elif isinstance(given, int):
                 return None
             else:
+                use = "assigned" if e.meaning == "assign" else f"given to {e.name}"
+                what = f"{at} of the list" if at else ""
                 cause = (
-                    f"The {number(given)} was not computed here: it is written in the code, or "
-                    f"came in as a plain Python value{at}, in an argument of {e.name}."
+                    f"The {number(given)}{what} {use} was not computed here: it is written in the "
+                    "code, or came in as a plain Python value."
                 )
             return e.say(cause, _ON_PURPOSE)
     return None
+
+
+def passed_on(e: Evidence) -> Diagnosis | None:
+    """Say so if the NaN was not born here at all, before a cause invents a reason for it."""
+    nan = e.first(np.isnan) if e.nan else None
+    return nan and e.say(f"{e.name} passes on a NaN that it was given.", "Follow it back.", nan)
 
 
 def from_nowhere(e: Evidence) -> Diagnosis | None:

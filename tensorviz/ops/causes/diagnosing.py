@@ -8,7 +8,7 @@ import numpy as np
 from tensorviz.core.errors import NotKeptError
 from tensorviz.ops.call import Call, Diagnosis, Index
 from tensorviz.ops.causes.arithmetic import in_general
-from tensorviz.ops.causes.data import from_nowhere, written
+from tensorviz.ops.causes.data import from_nowhere, passed_on, written
 from tensorviz.ops.causes.evidence import CAUSES, REMARKS, Cause, Evidence
 from tensorviz.ops.causes.libraries import opaque
 from tensorviz.ops.registry import find
@@ -51,7 +51,7 @@ def diagnose(call: Call, index: Index, output: int = 0) -> Diagnosis:
     particular = CAUSES.get(evidence.meaning, [])
     try:
         with np.errstate(all="ignore"):
-            causes = [_declared, written, *particular, from_nowhere, in_general]
+            causes = [_declared, written, passed_on, *particular, from_nowhere, in_general]
             return _first(causes, evidence) or opaque(evidence)
     except NotKeptError:
         usual = _USUAL.get(evidence.meaning, (None, None))[not evidence.nan]

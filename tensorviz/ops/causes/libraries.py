@@ -68,7 +68,7 @@ def _clues(e: Evidence, values: NDArray[Any]) -> Iterator[_Clue]:
         noticed = f"{{}} is as large as {number(values[at])}, and something overflowed"
         yield 3, noticed, "Rescale the input, or use a wider dtype.", at
     if own is None and (at := _first(values <= 0, None)) is not None and e.nan == (values[at] < 0):
-        noticed = f"{{}} holds {number(values[at])}{_at(at)}, if it needs positive values"
+        noticed = f"{{}} holds {number(values[at])}{_at(at)}, which may be outside its domain"
         yield 6, noticed, "Check the range that it accepts, or trace into it with include=.", at
 
 
@@ -100,7 +100,7 @@ def _spoils_lane(e: Evidence, shape: tuple[int, ...], axis: int) -> bool:
     """Tell whether all that came of the lane is bad, as a spread of 0 would make it."""
     if tuple(e.tensor.shape) != shape:
         return len(shape) == 1 or _line_up(e, shape, axis) is not None
-    lane = (*e.index[:axis], slice(None), *e.index[axis + 1 :])
+    lane: Any = (*e.index[:axis], slice(None), *e.index[axis + 1 :])
     return bool(e.tensor.where("nan" if e.nan else "inf")[lane].all())
 
 

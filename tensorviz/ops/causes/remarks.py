@@ -136,8 +136,8 @@ def _cancellation(e: Evidence) -> Diagnosis | None:
     if abs(e.result) > noise:
         return None
     return e.say(
-        f"{form} is {number(e.result)}: cancellation between nearly equal values leaves only "
-        "rounding error, even in the sign.",
+        f"{form} is {number(e.result)}: the values differ only in their last digits, and that "
+        "cancellation leaves nothing but rounding error, even in the sign.",
         "Rearrange the formula to avoid the subtraction, or use a wider dtype.",
         pair[0],
     )

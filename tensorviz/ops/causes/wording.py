@@ -1,6 +1,6 @@
 """Numbers, limits and places as they appear in a cause."""
 
-from decimal import Context, Decimal
+from decimal import MAX_EMAX, Context, Decimal
 from typing import Any
 
 import ml_dtypes
@@ -20,12 +20,15 @@ def number(value: Any) -> str:
     if np.isnan(value):
         return "NaN"
     short = f"{float(value):.6g}"
-    return str(value) if short.lstrip("-").isdigit() and float(short) != float(value) else short
+    if short.lstrip("-").isdigit():
+        return short if float(short) == float(value) else str(value)
+    return min(short, str(value), key=len)  # a float16 has fewer digits than six
 
 
 def magnitude(exact: Decimal) -> str:
     """Write a number that may be beyond the range of a float in three digits."""
-    return f"{Context(prec=3, Emax=10**17, Emin=-(10**17)).normalize(exact):g}"
+    rounded = Context(prec=3, Emax=MAX_EMAX).normalize(exact)
+    return f"{rounded:f}" if 1 <= abs(exact) < 10**6 else f"{rounded:g}"
 
 
 def count(n: int, noun: str) -> str:

@@ -24,7 +24,7 @@ from tensorviz.ops.registry import rule
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
-__all__ = ["collapse", "reduce_along", "wire_chosen"]
+__all__ = ["collapse", "fold", "reduce_along", "skips_nan", "wire_chosen"]
 
 
 def collapse(site: Site, shape: Shape, axis: Any) -> Reduction:
@@ -58,13 +58,14 @@ def wire_chosen(site: Site, relation: Family, a: Any, where: Any, skips: bool) -
 _NEUTRAL = frozenset({"nansum", "nanprod", "nancumsum", "nancumprod"})
 
 
-def _skips(site: Site) -> bool:
-    return name_of(site).startswith("nan")
+def skips_nan(site: Site) -> bool:
+    """Tell whether the op leaves NaNs out."""
+    return name_of(site).startswith("nan") or site.call.op.startswith(("numpy.fmax", "numpy.fmin"))
 
 
 @rule(*both("sum prod"))
 @rule(*functions("nansum nanprod"))
-def _sum(
+def fold(
     site: Site,
     a: Any,
     axis: Any = None,
@@ -74,22 +75,15 @@ def _sum(
     initial: Any = None,
     where: Any = True,
 ) -> Wiring:
-    return reduce_along(site, a, axis, initial, where, _skips(site))
+    """Wire a reduction that takes the arguments of `np.sum`."""
+    return reduce_along(site, a, axis, initial, where, skips_nan(site))
 
 
 @rule(*both("max"), "numpy.amax", meaning="max")
 @rule(*both("min"), "numpy.amin", meaning="min")
 @rule(*functions("nanmax nanmin"))
-def _extreme(
-    site: Site,
-    a: Any,
-    axis: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Wiring:
-    return reduce_along(site, a, axis, initial, where, _skips(site))
+def _extreme(site: Site, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Wiring:
+    return fold(site, a, axis, None, *rest, **options)
 
 
 @rule(*both("mean std var"))
@@ -97,7 +91,7 @@ def _extreme(
 def _moment(
     site: Site, a: Any, axis: Any = None, *rest: Any, where: Any = True, mean: Any = None, **_: Any
 ) -> Wiring:
-    wiring = reduce_along(site, a, axis, where=where, skips=_skips(site))
+    wiring = reduce_along(site, a, axis, where=where, skips=skips_nan(site))
     if mean is None:
         return wiring
     kept = Reduction(site.shape_of(a), site.value(axis), keepdims=True).shape
@@ -108,7 +102,7 @@ def _moment(
 @rule(*both("all any argmax argmin"), *functions("ptp median count_nonzero"))
 @rule(*functions("nanmedian nanargmax nanargmin"))
 def _plain(site: Site, a: Any, axis: Any = None, *rest: Any, where: Any = True, **_: Any) -> Wiring:
-    return reduce_along(site, a, axis, where=where, skips=_skips(site))
+    return reduce_along(site, a, axis, where=where, skips=skips_nan(site))
 
 
 @rule(*functions("quantile percentile"))
@@ -122,7 +116,7 @@ def _quantile(
     lanes: Family = Reduction(shape, site.value(axis), len(site.shape) - lead == len(shape) > 0)
     if lead:
         lanes = Composed(lanes, after=Elementwise([lanes.shape], site.shape))
-    return wire_chosen(site, lanes, a, True, _skips(site))
+    return wire_chosen(site, lanes, a, True, skips_nan(site))
 
 
 @rule("numpy.average")
@@ -147,7 +141,7 @@ def _scan(site: Site, a: Any, axis: Any = None, dtype: Any = None, out: Any = No
         scan = flattened(Scan((prod(shape),), 0), shape)
     else:
         scan = Scan(shape, site.value(axis))
-    return wire_chosen(site, scan, a, True, _skips(site))
+    return wire_chosen(site, scan, a, True, skips_nan(site))
 
 
 @rule("numpy.cumulative_sum", meaning="cumsum")

@@ -20,7 +20,7 @@ from tensorviz.ops.families import (
     Spans,
 )
 from tensorviz.ops.families.base import axes_of
-from tensorviz.ops.numpy_rules.reductions import reduce_along, wire_chosen
+from tensorviz.ops.numpy_rules.reductions import fold, skips_nan, wire_chosen
 from tensorviz.ops.numpy_rules.spelling import name_of
 from tensorviz.ops.registry import rule
 from tensorviz.ops.site import Site
@@ -74,6 +74,8 @@ def _power(site: Site, base: Any, exponent: Any) -> list[Mask | None]:
 
 def _differs(site: Site, argument: Any, value: int) -> Mask | None:
     """Compare a constant or an integer tensor. The walk from a NaN is right without this gate."""
+    if isinstance(argument, int | float):
+        return None if argument != value else np.asarray(False)
     if isinstance(argument, Operand) and site.call.inputs[argument.position].dtype.kind not in "iu":
         return None
     with suppress(NotKeptError):
@@ -93,28 +95,15 @@ _GATES: dict[str, Callable[..., list[Mask | None]]] = {
 }
 
 
-def _skips(site: Site) -> bool:
-    return site.call.op.split(".")[1] in ("fmax", "fmin")
-
-
-def _reduce(
-    site: Site,
-    array: Any,
-    axis: Any = 0,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Wiring:
-    return reduce_along(site, array, axis, initial, where, skips=_skips(site))
+def _reduce(site: Site, array: Any, axis: Any = 0, *rest: Any, **options: Any) -> Wiring:
+    return fold(site, array, axis, *rest, **options)
 
 
 def _accumulate(
     site: Site, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Wiring:
     return wire_chosen(
-        site, Scan(site.shape_of(array), site.value(axis)), array, True, _skips(site)
+        site, Scan(site.shape_of(array), site.value(axis)), array, True, skips_nan(site)
     )
 
 
@@ -124,7 +113,7 @@ def _reduceat(
     shape, starts = site.shape_of(array), site.array(indices).astype(np.int64)
     (along,) = axes_of(site.value(axis), len(shape))
     stops = np.maximum(np.append(starts[1:], shape[along]), starts + 1)
-    return wire_chosen(site, Spans(shape, along, starts, stops), array, True, _skips(site))
+    return wire_chosen(site, Spans(shape, along, starts, stops), array, True, skips_nan(site))
 
 
 def _outer(site: Site, a: Any, b: Any, *, out: Any = None, dtype: Any = None) -> Wiring:
