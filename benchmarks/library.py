@@ -67,11 +67,16 @@ def collatz_step(n: int) -> int:
     return 3 * n + 1 if n % 2 else n // 2
 
 
+def truncated(a: np.ndarray, b: np.ndarray | int) -> np.ndarray:
+    """NumPy's quickest division toward zero. It is exact only up to 2**53."""
+    return np.divide(a, b, out=np.empty_like(a), casting="unsafe")
+
+
 def other_ops() -> None:
     heading("Other ops on 2048 x 4096, against NumPy. Those that NumPy runs should be 1x.")
     rng = np.random.default_rng(0)
     x, y = rng.random((2, 2048, 4096), np.float32)
-    n, m = rng.integers(1, 1000, (2, *x.shape), np.int32)
+    n, m = rng.integers(-500, 500, (2, *x.shape), np.int32) | 1
     mask = x > 0.5
 
     def against_numpy(name, op, array, numpy_op=None) -> None:
@@ -89,9 +94,11 @@ def other_ops() -> None:
     against_numpy("sum(axis=0)", lambda a: a.sum(axis=0), x)
     against_numpy("argmax", lambda a: a.argmax(), x)
     against_numpy("concatenate", lambda a: np.concatenate([a, y]), x)
-    against_numpy("div by a tensor, int32", lambda a: a.div(m), n, lambda a: a // m)
-    against_numpy("div by a number, int32", lambda a: a.div(7), n, lambda a: a // 7)
-    against_numpy("div by a number, int64", lambda a: a.div(7), n.astype(int), lambda a: a // 7)
+    against_numpy("div by a tensor, int32", lambda a: a.div(m), n, lambda a: truncated(a, m))
+    against_numpy("div by a number, int32", lambda a: a.div(7), n, lambda a: truncated(a, 7))
+    against_numpy(
+        "div by a number, int64", lambda a: a.div(7), n.astype(int), lambda a: truncated(a, 7)
+    )
     against_numpy("div by a tensor, float32", lambda a: a.div(y + 1), x, lambda a: a / (y + 1))
     against_numpy(
         "greater_than_mask", lambda a: a.greater_than_mask(y), x, lambda a: (a > y).astype(a.dtype)
@@ -103,7 +110,7 @@ def other_ops() -> None:
         "set_with_mask_",
         lambda a: a.set_with_mask_(mask, 0),
         x.copy(),
-        lambda a: np.putmask(a, mask, 0),
+        lambda a: a.__setitem__(mask, 0),
     )
     target = np.empty_like(x)
     against_numpy("copy_to", lambda a: a.copy_to(target), x, lambda a: np.copyto(target, a))

@@ -28,7 +28,7 @@ def follow(op: str, out: Array, args: Sequence[Any], kwargs: Mapping[str, Any]) 
 
 def paired_axes(left: int, right: int, axes: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """List the axes that `tensordot` contracts, on operands of these ranks."""
-    pairs = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    pairs: Any = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     return normalize_axis_tuple(pairs[0], left), normalize_axis_tuple(pairs[1], right)
 
 

@@ -202,7 +202,7 @@ def _python_agrees_on_dtype(
     function: Function, array: NDArray[Any], out: NDArray[Any], kind: str
 ) -> bool:
     """Compiled code has one type for all its branches, even those that no element took."""
-    first = _kind_of(type(_run_in_python(function, array[*(0,) * array.ndim, ...]).item()))
+    first = _kind_of(type(_run_in_python(function, np.asarray(array[(0,) * array.ndim])).item()))
     if _result_dtype(first, array.dtype) == _result_dtype(kind, array.dtype):
         return True
     # Otherwise only a value that the first result's type cannot have proves the wider type.

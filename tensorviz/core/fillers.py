@@ -119,7 +119,7 @@ class Gaussian(Filler):
             _check_count("sparse", self.sparse)
 
     def _write(self, array: NDArray[Any], key: int) -> None:
-        largest = float(ml_dtypes.finfo(array.dtype.type).max)
+        largest = float(ml_dtypes.finfo(array.dtype.type).max)  # type: ignore[no-untyped-call]
         reach = abs(float(self.mean)) + farthest_sigma(array) * float(self.std)
         if reach > largest or math.isinf(reach):
             raise BadValueError(
@@ -142,8 +142,8 @@ class PositiveUnitball(Filler):
     """Uniform and positive, then scaled so that each `x[i]` sums to 1."""
 
     def _write(self, array: NDArray[Any], key: int) -> None:
-        rows = np.empty(array.size, np.float32 if array.itemsize <= 4 else np.float64)
-        rows = rows.reshape(_outputs(array, self), -1)
+        shape = _outputs(array, self), array[0].size
+        rows: NDArray[Any] = np.empty(shape, np.float32 if array.itemsize <= 4 else np.float64)
         fill_uniform(rows, key, 0, 1)
         rows /= rows.sum(axis=1, keepdims=True, dtype=np.float64).astype(rows.dtype)
         array[...] = rows.reshape(array.shape)

@@ -10,6 +10,7 @@ from tensorviz.core.axis_names import paired_axes
 from tensorviz.core.compiling import kernel, worth_compiling
 from tensorviz.core.errors import BadValueError, TensorvizError
 from tensorviz.core.pool import imap
+from tensorviz.core.probes import any_of
 from tensorviz.core.runs import Run, write_runs
 from tensorviz.core.writing import fit
 
@@ -30,18 +31,21 @@ class QuotientOverflowError(BadValueError, OverflowError):
 def divide(a: NDArray[Any], divisor: Any) -> NDArray[Any]:
     """Divide, rounding toward zero if both sides are integers."""
     b = np.asarray(divisor)
-    if np.count_nonzero(b) < b.size:
+    if divisor == 0 if isinstance(divisor, int) else any_of(b, "zero"):
         where = f" at {np.argwhere(b == 0)[0].tolist()}" if b.ndim else ""
         raise ZeroDivisorError(f"Cannot divide: the divisor is zero{where}. `/` gives Inf or NaN.")
     if a.dtype.kind not in "biu" or not (b.dtype.kind in "biu" or isinstance(divisor, int)):
         return np.asarray(a / divisor)
     dtype = np.result_type(a.dtype, 0 if type(divisor) is int else b.dtype)
     if dtype.kind not in "iu":  # bool, or uint64 with a signed type
-        dtype = np.dtype(np.int8) if dtype.kind == "b" else a.dtype.newbyteorder("=")
+        wide = np.dtype(np.uint64 if a.dtype.kind == "u" else np.int64)
+        dtype = np.dtype(np.int8) if dtype.kind == "b" else wide
     try:
         b = fit(b, dtype)
     except TensorvizError:
         return _divide_unbounded(a, b, dtype)
+    if b.ndim == 0 and b > 0:
+        return _divide_by_positive(a, b[()])
     a, b = np.broadcast_arrays(a, b)
     out = np.empty(a.shape, dtype)
     loop = _divide_loop if worth_compiling(out.size) else _divide_vectors
@@ -52,6 +56,22 @@ def divide(a: NDArray[Any], divisor: Any) -> NDArray[Any]:
 
     if any(write_runs(out, dtype, write)):
         raise _overflow(-lowest, dtype)
+    return out
+
+
+def _divide_by_positive(a: NDArray[Any], b: Any) -> NDArray[Any]:
+    """NumPy floors fast by one number, and raising negative values by b - 1 makes that truncate."""
+
+    def write(flat: NDArray[Any], run: Run) -> None:
+        part = run.read(a, b.dtype)
+        if part.min() < 0:
+            np.right_shift(part, 8 * b.itemsize - 1, out=flat)
+            flat &= b - 1
+            part = np.add(flat, part, out=flat)
+        np.floor_divide(part, b, out=flat)
+
+    out = np.empty(a.shape, b.dtype)
+    write_runs(out, b.dtype, write)
     return out
 
 

@@ -14,7 +14,7 @@ __all__ = ["Run", "write_runs"]
 
 Result = TypeVar("Result")
 
-_RUN = 2**19
+_RUN = 2**20
 
 
 @dataclass(frozen=True)

@@ -161,15 +161,15 @@ class Tensor(NDArrayOperatorsMixin):
         >>> Tensor([1.0, np.nan]).set_with_mask([0, 1], 5)
         Tensor([1., 5.])
         """
-        chosen, value = adapt(mask).read(), writing.fit(value, self.dtype)
-        for role, shape in (("mask", chosen.shape), ("value", value.shape)):
-            pairs = zip(shape[::-1], self.shape[::-1], strict=False)
-            if len(shape) > self.ndim or any(n not in (1, own) for n, own in pairs):
-                raise BadValueError(
-                    f"Cannot set a tensor of shape {self.shape} with a {role} of shape {shape}: "
-                    "it must broadcast to the tensor's."
-                )
+        chosen, value = writing.selection(self.array, mask, value)
         return _like(np.where(chosen, value, self.array), self)
+
+    def set_with_mask_(self, mask: Any, value: Any) -> Self:
+        """Do `set_with_mask` in place, or raise and leave the tensor unchanged."""
+        chosen, value = writing.selection(self.array, mask, value)
+        with writing.writing(self, "set") as array:
+            np.copyto(array, value, where=chosen)
+        return self
 
     greater_than_mask = _mask(operator.gt, "greater than")
     greater_than_or_equal_mask = _mask(operator.ge, "greater than or equal")
@@ -178,7 +178,6 @@ class Tensor(NDArrayOperatorsMixin):
 
     div_ = _in_place(div)
     apply_ = _in_place(apply)
-    set_with_mask_ = _in_place(set_with_mask)
     greater_than_mask_ = _in_place(greater_than_mask)
     greater_than_or_equal_mask_ = _in_place(greater_than_or_equal_mask)
     less_than_mask_ = _in_place(less_than_mask)
@@ -246,13 +245,24 @@ class Tensor(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__":
             return _call(method, getattr(ufunc, method), *inputs, **kwargs)
-        if "out" in kwargs and _may_fail_midway(ufunc):
+        if "out" in kwargs and _may_fail_midway(ufunc, inputs[-1]):
             rehearsal = tuple(np.array(out) if out is not None else None for out in kwargs["out"])
             ufunc(*_unwrap(inputs), **_unwrap_values(kwargs | {"out": rehearsal}))
         if ufunc.signature:
             function = integers.matmul if ufunc is np.matmul and not kwargs else ufunc
             return _call(ufunc.__name__, function, *inputs, **kwargs)
         return _call("elementwise", ufunc, *inputs, **kwargs)
+
+    # ndarray's operator has shortcuts for some exponents, which `np.power` lacks.
+    def __pow__(self, other: Any) -> Any:
+        return _call("elementwise", operator.pow, self, other)
+
+    def __ipow__(self, other: Any) -> Self:
+        if _may_fail_midway(np.power, other):
+            self.__array_ufunc__(np.power, "__call__", self, other, out=(self,))
+        else:
+            _call("elementwise", operator.ipow, self, other)
+        return self
 
     def __imatmul__(self, other: Any) -> Self:
         writing.copy_into(self, np.asarray(self @ other))
@@ -314,9 +324,12 @@ class Tensor(NDArrayOperatorsMixin):
             importlib.import_module("tensorviz").show(self)
 
 
-def _may_fail_midway(ufunc: np.ufunc) -> bool:
+def _may_fail_midway(ufunc: np.ufunc, last: Any) -> bool:
     """NumPy finds a negative integer exponent, or a float error, only after it began to write."""
-    return ufunc is np.power or "raise" in np.geterr().values()
+    exponent = np.asarray(last if ufunc is np.power else 0)
+    return (
+        exponent.dtype.kind == "i" and exponent.min(initial=0) < 0
+    ) or "raise" in np.geterr().values()
 
 
 def _call(op: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -120,7 +120,7 @@ class Validator(ABC):
 
     def validate(self, x: Checked) -> Checked:
         """Give `x` if it is valid. Otherwise give a fixed copy, or raise `TensorValueError`."""
-        return self._fix(x) if self.enabled else x  # type: ignore[no-any-return]
+        return self._fix(x) if self.enabled else x
 
     def require(self, x: Any) -> None:
         """Raise `TensorValueError` unless `x` is valid, even if the policy is to fix it."""

@@ -13,7 +13,16 @@ from tensorviz.core.adapters import adapt
 from tensorviz.core.dtypes import check_dtype, plain, plain_dtype
 from tensorviz.core.errors import BadTypeError, BadValueError
 
-__all__ = ["copy_into", "exposed", "fit", "is_float", "read_to", "write_from", "writing"]
+__all__ = [
+    "copy_into",
+    "exposed",
+    "fit",
+    "is_float",
+    "read_to",
+    "selection",
+    "write_from",
+    "writing",
+]
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -94,6 +103,19 @@ def _writing_torch(torch: Any, tensor: Any, verb: str) -> Iterator[NDArray[Any]]
         torch.autograd.graph.increment_version(tensor)
     else:
         detached.copy_(host)
+
+
+def selection(array: NDArray[Any], mask: Any, value: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Give a boolean mask, and values of the array's dtype, that both broadcast to its shape."""
+    chosen, value = adapt(mask).read(), fit(value, array.dtype)
+    for role, shape in (("mask", chosen.shape), ("value", value.shape)):
+        pairs = zip(shape[::-1], array.shape[::-1], strict=False)
+        if len(shape) > array.ndim or any(n not in (1, own) for n, own in pairs):
+            raise BadValueError(
+                f"Cannot set a tensor of shape {array.shape} with a {role} of shape {shape}: "
+                "it must broadcast to the tensor's."
+            )
+    return chosen.astype(bool, copy=np.may_share_memory(chosen, array)), value
 
 
 def copy_into(target: Any, values: NDArray[Any]) -> None:

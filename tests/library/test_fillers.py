@@ -70,7 +70,7 @@ def test_each_tail_has_its_share(normal, sigmas):
 def assert_uncorrelated(values):
     values = values[: 2**21] - values.mean(dtype=float)
     # Neighbours, the two halves of a pair, adjacent groups, and adjacent threads' runs.
-    for series, lag in itertools.product((values, abs(values)), (1, 2, 512, 1024, 2**19, 2**20)):
+    for series, lag in itertools.product((values, abs(values)), (1, 2, 512, 1024, 2**20)):
         assert abs(np.corrcoef(series[:-lag], series[lag:])[0, 1]) < 4 / np.sqrt(series.size - lag)
 
 

@@ -33,6 +33,8 @@ def test_div_is_exact(dtype, both_paths, short_runs):
     quotient = Tensor(a[keep]).div(b[keep])
     assert quotient.dtype == dtype
     assert quotient.tolist() == exact(a[keep], b[keep])
+    for divisor in (1, 7, 49, info.max):
+        assert Tensor(a).div(divisor).tolist() == exact(a, np.full_like(a, divisor))
 
 
 @pytest.mark.parametrize("dtype", ["i1", "i4", "i8"])
