@@ -4,6 +4,10 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
+from tensorviz.core.pool import imap, usable_cpus
+
 Work = Callable[[], object]
 
 BANDWIDTH_TARGET = 0.7
@@ -52,6 +56,16 @@ def race(
     details = ", ".join(f"{who} {_duration(took)}" for who, took in times.items())
     report(name, f"{verdict}  ({details})")
     return ratio
+
+
+def bare_read(*arrays: np.ndarray) -> Work:
+    """Give work that only reads the arrays' memory, in one vectorised call for each CPU."""
+    parts = []
+    for array in arrays:
+        forward = array.T if array.flags.f_contiguous else array
+        words = forward.view(f"u{array.itemsize}")
+        parts += np.array_split(words, len(usable_cpus()))
+    return lambda: list(imap(np.max, parts))
 
 
 def heading(text: str) -> None:

@@ -16,6 +16,7 @@ __all__ = [
     "Box",
     "Shape",
     "axis_order",
+    "crop",
     "flatten",
     "in_memory_order",
     "pieces",
@@ -52,6 +53,13 @@ def split(
             for length, side in zip(shape, sides, strict=True)
         )
     )
+
+
+def crop(array: Array, box: Box) -> Array:
+    """Give a view of a box, which is an array even at rank 0."""
+    index: Any = (*box, ...)
+    view: Array = array[index]
+    return view
 
 
 def pieces(array: Array, most: int = PIECE) -> Iterator[Array]:

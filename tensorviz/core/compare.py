@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorviz.core import kernels
 from tensorviz.core.adapters import adapt
-from tensorviz.core.blocks import Box, Shape, axis_order, flatten, pieces, real_run, unravel
+from tensorviz.core.blocks import PIECE, Box, Shape, axis_order, flatten, pieces, real_run, unravel
 from tensorviz.core.compiling import worth_compiling
 from tensorviz.core.dtypes import Array, plain, plain_dtype
 from tensorviz.core.errors import BadValueError
@@ -193,7 +193,11 @@ def _compare_block(
     compiled = compiled and _kernel_reads(a) and _kernel_reads(b)
     differs = np.empty(a.size, bool)
     parts, start = [], 0
-    for x, y in zip(pieces(a), pieces(b), strict=True):
+    direct = compiled and all(
+        x.flags.c_contiguous and x.dtype == plain_dtype(x.dtype) for x in (a, b)
+    )
+    most = a.size if direct else PIECE
+    for x, y in zip(pieces(a, most), pieces(b, most), strict=True):
         marks = differs[start : start + x.size]
         if compiled:
             errors = _compare_compiled(flatten(x), flatten(y), rtol, atol, marks)
@@ -247,7 +251,7 @@ def _compare_runs(a: Array, b: Array, rtol: float, atol: float) -> tuple[Array, 
 
 
 def _subtract(x: Array, y: Array) -> Array:
-    """Give `x - y` for plain arrays, rounded only once, and 0 where both are the same NaN or Inf."""
+    """Give `x - y` for plain arrays, rounded once, and 0 where both are NaN or the same Inf."""
     if _holds_integers(x.dtype) and _holds_integers(y.dtype) and 8 in {x.itemsize, y.itemsize}:
         (x_high, x_low), (y_high, y_low) = _halves(x), _halves(y)
         return np.asarray((x_high - y_high) * 2.0**32 + (x_low - y_low))

@@ -1,11 +1,12 @@
 """When and how kernels are compiled: at first use, cached on disk, without the GIL."""
 
+import functools
 import pickle
 import threading
 from collections.abc import Callable
 from typing import Any
 
-__all__ = ["Kernel", "kernel", "summing_kernel", "worth_compiling"]
+__all__ = ["Kernel", "kernel", "prefetch", "summing_kernel", "worth_compiling"]
 
 _WORTH_STARTING = 2**20
 _WORTH_CALLING = 2**16
@@ -21,10 +22,36 @@ def worth_compiling(size: int) -> bool:
     return size > (_WORTH_CALLING if _started.is_set() else _WORTH_STARTING)
 
 
+def prefetch(address: Any) -> None:
+    """In a kernel, start loading the cache line at an address. Any address is safe.
+
+    A kernel that goes over each run twice needs this: the memory would idle during the second loop.
+    """
+
+
+@functools.cache
+def _start_numba() -> Any:
+    import numba
+    from llvmlite import ir
+    from numba.core.cgutils import get_or_insert_function
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        hint = get_or_insert_function(builder.module, kind, "llvm.prefetch")
+        # The flags mean: for reading, into every level, as data.
+        builder.call(hint, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
+
+    instruction = numba.extending.intrinsic(lambda context, address: (numba.void(numba.intp), emit))
+    numba.extending.overload(prefetch)(lambda address: lambda address: instruction(address))
+    _started.set()
+    return numba
+
+
 class Kernel:
     """A loop that numba compiles when it is first called.
 
-    It must call no Python helper: numba's cache does not notice when one is edited.
+    It must call no Python helper but `prefetch`: numba's cache does not notice when one is edited.
     """
 
     def __init__(self, loop: Callable[..., Any], fastmath: frozenset[str] = frozenset()) -> None:
@@ -47,10 +74,7 @@ class Kernel:
             return self._compiled
 
     def _compile(self, cache: bool) -> Callable[..., Any]:
-        import numba
-
-        _started.set()
-        compiled: Callable[..., Any] = numba.njit(
+        compiled: Callable[..., Any] = _start_numba().njit(
             cache=cache, nogil=True, error_model="numpy", fastmath=set(self._fastmath)
         )(self._loop)
         return compiled

@@ -92,7 +92,7 @@ def real(array: Array) -> Array:
     if array.dtype.kind != "c":
         return array
     with np.errstate(all="ignore"):
-        size = np.abs(array.astype(np.promote_types(array.dtype, np.complex128), copy=False))
+        size: Array = np.abs(array.astype(np.promote_types(array.dtype, np.complex128), copy=False))
         size = np.where(np.isfinite(array), np.minimum(size, np.finfo(size.dtype).max), size)
     size[np.isnan(array)] = np.nan
     return size

@@ -9,6 +9,7 @@ from tensorviz.core import kernels
 from tensorviz.core.blocks import (
     Shape,
     axis_order,
+    crop,
     in_memory_order,
     pieces,
     ravel,
@@ -16,13 +17,13 @@ from tensorviz.core.blocks import (
     split,
     unravel,
 )
-from tensorviz.core.dtypes import Array
+from tensorviz.core.dtypes import Array, plain_dtype
 from tensorviz.core.kinds import Kind, bit_test, mask_of
 from tensorviz.core.profiles import Profile, profile_of_mask
 
 __all__ = ["FEW", "Hits", "find", "hits_in_mask", "mask_block"]
 
-FEW = 4096
+FEW = 1024
 """Up to this many hits are listed one by one. More are described by a profile."""
 
 
@@ -48,7 +49,7 @@ def find(origin: Shape, block: Array, shape: Shape, kind: Kind, keep: int, compi
 
 def _find_few(bits: Array, test: tuple[Any, ...]) -> Array | None:
     """Give the offsets of the hits, or None as soon as there prove to be many."""
-    offsets = np.empty(FEW + bits.size // 128, np.int64)
+    offsets = np.empty(FEW + bits.size // 2048, np.int64)
     found = start = 0
     for run in runs(bits):
         more = kernels.find_bits(run, *test, offsets[found:])
@@ -77,16 +78,22 @@ def _positions(offsets: Array, origin: Shape, block: Array, shape: Shape) -> Arr
 
 def mask_block(block: Array, kind: Kind) -> Array:
     """Mark a kind in a whole block, converting only a piece at a time."""
+    if (
+        type(block) is np.ndarray
+        and block.dtype == plain_dtype(block.dtype)
+        and block.dtype.kind != "c"
+    ):
+        return mask_of(block, kind)
     mask = np.empty_like(block, bool, subok=False)
     for box in split(block.shape, 2**19, axis_order(block.strides)):
-        mask[*box, ...] = mask_of(block[*box, ...], kind)
+        crop(mask, box)[...] = mask_of(crop(block, box), kind)
     return mask
 
 
 def hits_in_mask(origin: Shape, mask: Array, shape: Shape, keep: int) -> Hits:
     """Describe the true elements of a block's mask."""
     total = int(np.count_nonzero(mask))
-    if total <= FEW + mask.size // 128:
+    if total <= FEW + mask.size // 2048:
         offsets = np.flatnonzero(in_memory_order(mask)) if total else np.empty(0, np.int64)
         return Hits(total, _positions(offsets, origin, mask, shape))
     found: list[Array] = []

@@ -52,7 +52,8 @@ def _checked(entry: Any, axis: int, shape: tuple[int, ...]) -> int | slice:
     if not -length <= position < length:
         advice = f"Choose from {-length} to {length - 1}." if length else "That axis is empty."
         raise BadIndexError(
-            f"Cannot take position {position} on axis {axis}: the tensor has shape {shape}. {advice}"
+            f"Cannot take position {position} on axis {axis}: "
+            f"the tensor has shape {shape}. {advice}"
         )
     return position % length
 

@@ -1,19 +1,20 @@
 """`locate`: where the NaNs, infinities or zeros of a tensor are."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tensorviz.core.adapters import adapt
-from tensorviz.core.blocks import Shape
+from tensorviz.core.blocks import Shape, unravel
 from tensorviz.core.compiling import worth_compiling
 from tensorviz.core.dtypes import Array
 from tensorviz.core.errors import BadValueError
-from tensorviz.core.hits import FEW, find
-from tensorviz.core.kinds import WORDS, Kind, check_kind
+from tensorviz.core.hits import FEW, Hits, find
+from tensorviz.core.kinds import BASIC_KINDS, FLAGS, NAN, NEGINF, POSINF, WORDS, Kind, check_kind
 from tensorviz.core.patterns import Finding, describe
+from tensorviz.core.probes import any_in_block
 from tensorviz.core.sparse import SparseSource
 from tensorviz.core.tally import Tally, tally_sparse
 
@@ -71,10 +72,41 @@ def locate(x: Any, what: Kind = "nonfinite", limit: int = 1000) -> Locations:
     source, kind = adapt(x), check_kind(what)
     keep = max(check_limit(limit), FEW)
     if isinstance(source, SparseSource):
-        return locations_of(tally_sparse(source, kind, keep), kind, limit)
-    compiled = worth_compiling(source.size)
-    visit = functools.partial(find, shape=source.shape, kind=kind, keep=keep, compiled=compiled)
-    return locations_of(Tally(source.shape, keep, source.map(visit)), kind, limit)
+        tally, seen = tally_sparse(source, kind, keep), _flags_in(source.values, kind, False)
+    else:
+        compiled = worth_compiling(source.size)
+        visit = functools.partial(
+            _locate_block, shape=source.shape, kind=kind, keep=keep, compiled=compiled
+        )
+        tally, seen = Tally(source.shape, keep), 0
+        for hits, flags in source.map(visit):
+            tally.add(hits)
+            seen |= flags
+    # "-Inf fills the upper triangle" says more than "NaN or Inf fills" it.
+    narrowest = min((k for k in FLAGS if seen & ~FLAGS[k] == 0), key=lambda k: FLAGS[k].bit_count())
+    return replace(locations_of(tally, narrowest, limit), what=kind)
+
+
+def _locate_block(
+    origin: Shape, block: Array, shape: Shape, kind: Kind, keep: int, compiled: bool
+) -> tuple[Hits, int]:
+    hits = find(origin, block, shape, kind, keep, compiled)
+    if not hits.total or kind in BASIC_KINDS:
+        return hits, FLAGS[kind] if hits.total else 0
+    if block.ndim and not hits.profile:
+        block, compiled = block[*(unravel(hits.positions, shape) - origin).T], False
+    return hits, _flags_in(block, kind, compiled)
+
+
+def _flags_in(values: Array, kind: Kind, compiled: bool) -> int:
+    """Say which of the kinds that make up `kind` occur."""
+    if kind in BASIC_KINDS:
+        return FLAGS[kind]
+    occurs = functools.partial(any_in_block, (), values, compiled=compiled)
+    flags = NAN if kind == "nonfinite" and occurs("nan") else 0
+    if occurs("inf"):
+        flags |= POSINF * occurs("posinf") | NEGINF * occurs("neginf")
+    return flags
 
 
 def check_limit(limit: Any) -> int:

@@ -61,7 +61,7 @@ def describe(tally: Tally, word: str, kind: Kind | None = None) -> tuple[Finding
         if len(others):
             findings.append(_listing(f"also {word}", others, rest, kind))
         else:
-            findings.append(Finding(f"{word} in {rest} more elsewhere", kind))
+            findings.append(Finding(f"{rest} more {'is' if rest == 1 else 'are'} {word}", kind))
     return tuple(findings)
 
 

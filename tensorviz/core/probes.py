@@ -16,18 +16,18 @@ from tensorviz.core.kinds import Kind, bit_test, check_kind, mask_of, unmask
 from tensorviz.core.source import Source
 from tensorviz.core.sparse import SparseSource
 
-__all__ = ["any_of", "fingerprint", "peak"]
+__all__ = ["any_in_block", "any_of", "fingerprint", "peak"]
 
 _TINY = 2**12
 _CHECKSUM_FROM = 2**20
-_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+_QUICK = frozenset("efd?" + np.typecodes["AllInteger"])
 
 
 def peak(array: Array) -> float:
     """Give NaN if any element is NaN, else the largest magnitude. Masked elements do not count."""
     size = array.size
-    if 0 < size <= _TINY and type(array) is np.ndarray and array.dtype in _FLOATS:
-        sizes = np.abs(array)
+    if 0 < size <= _TINY and type(array) is np.ndarray and (code := array.dtype.char) in _QUICK:
+        sizes = np.abs(array if code in "efd" else array.astype(np.float64))
         largest: float = sizes.item(sizes.argmax())  # argmax stops at the first NaN.
         return largest
     visit = functools.partial(_peak_of_block, compiled=worth_compiling(size))
@@ -69,11 +69,12 @@ def any_of(x: Any, kind: Kind) -> bool:
         source = adapt(source.values)
     if plain_dtype(source.dtype).kind in "iu" and kind not in {"zero", "masked"}:
         return False
-    visit = functools.partial(_any_in_block, kind=kind, compiled=worth_compiling(source.size))
+    visit = functools.partial(any_in_block, kind=kind, compiled=worth_compiling(source.size))
     return any(source.map(visit))
 
 
-def _any_in_block(origin: Shape, block: Array, kind: Kind, compiled: bool) -> bool:
+def any_in_block(origin: Shape, block: Array, kind: Kind, compiled: bool) -> bool:
+    """Give one block's part of `any_of`."""
     block = in_memory_order(block)
     if compiled and type(block) is np.ndarray and (test := bit_test(block.dtype, kind)):
         first = np.empty(1, np.int64)

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorviz.core.blocks import Shape, unravel
+from tensorviz.core import kernels
+from tensorviz.core.blocks import Shape, crop, unravel
+from tensorviz.core.compiling import worth_compiling
 from tensorviz.core.dtypes import Array
 
 __all__ = [
@@ -22,6 +24,7 @@ __all__ = [
 ]
 
 _MOST_BINS = 2**16
+_COARSE_BINS = 2**12
 
 
 class Counts(NamedTuple):
@@ -33,7 +36,7 @@ class Counts(NamedTuple):
     def add_to(self, whole: Array) -> None:
         """Add this part to the whole array."""
         spans = zip(self.start, self.values.shape, strict=True)
-        part = whole[*(slice(start, start + side) for start, side in spans), ...]
+        part = crop(whole, tuple(slice(start, start + side) for start, side in spans))
         np.add(part, self.values, out=part, casting="unsafe")
 
 
@@ -60,7 +63,7 @@ class Profile(NamedTuple):
 
 def bin_width(length: int) -> int:
     """Give the number of positions in each bin of an axis."""
-    return max(-(-length // _MOST_BINS), 1)
+    return 1 if length <= _MOST_BINS else -(-length // _COARSE_BINS)
 
 
 def _slab_depth(shape: Shape) -> int:
@@ -118,11 +121,15 @@ def profile_of_mask(origin: Shape, mask: Array, shape: Shape) -> Profile:
     slabs = diagonals = None
     if _has_diagonals(shape):
         start = origin[-1] - (origin[-2] + mask.shape[-2]) + shape[-2]
-        diagonals = Counts((start,), _diagonal_sums(_sum(counts, range(mask.ndim - 2), 1)))
+        plane = _sum(counts, range(mask.ndim - 2), 1)
+        diagonals = Counts((start,), _diagonal_sums(plane, math.prod(mask.shape[:-2])))
     axes, bounds = [], []
     most = 1
     for axis in reversed(range(mask.ndim)):
-        line, first_and_last = _binned(_sum(counts, range(axis), most), origin[axis], shape[axis])
+        along = _sum(counts, range(axis), most)
+        line, first_and_last = _binned(
+            along, most * math.prod(mask.shape[:axis]), origin[axis], shape[axis]
+        )
         axes.append(line)
         bounds.append(first_and_last)
         if axis:
@@ -148,17 +155,31 @@ def _sum(counts: Array, axes: range, most: int) -> Array:
     terms = math.prod(counts.shape[axis] for axis in axes)
     if terms == 1:
         return counts.squeeze(tuple(axes))
-    total: Array = counts.sum(tuple(axes), np.min_scalar_type(most * terms))
+    dtype = np.min_scalar_type(most * terms)
+    if (
+        dtype != counts.dtype
+        and counts.itemsize == 1
+        and terms < 2**32
+        and worth_compiling(counts.size)
+    ):
+        if counts.flags.c_contiguous:
+            before, after = counts.shape[: axes.start], counts.shape[axes.stop :]
+            sums = np.zeros((math.prod(before), math.prod(after)), np.uint32)
+            kernels.sum_middle(counts.reshape(len(sums), terms, -1), sums)
+            return sums.reshape(before + after)
+        if counts.flags.f_contiguous:
+            return _sum(counts.T, range(counts.ndim - axes.stop, counts.ndim - axes.start), most).T
+    total: Array = counts.sum(tuple(axes), dtype)
     return total
 
 
-def _binned(line: Array, start: int, length: int) -> tuple[Counts, tuple[int, int]]:
+def _binned(line: Array, most: int, start: int, length: int) -> tuple[Counts, tuple[int, int]]:
     """Bin the counts at the positions from `start` on, and find the first and last that is hit."""
     width = bin_width(length)
     before = start % width
-    bins = np.zeros((-(-(before + line.size) // width), width), line.dtype)
-    bins.reshape(-1)[before : before + line.size] = line
-    sums = bins.sum(axis=1, dtype=np.int64)
+    after = -(before + line.size) % width
+    bins = (np.pad(line, (before, after)) if before or after else line).reshape(-1, width)
+    sums = _sum(bins, range(1, 2), most)
     first, last = np.flatnonzero(sums)[[0, -1]].tolist()
     bounds = (
         start - before + first * width + int(np.flatnonzero(bins[first])[0]),
@@ -167,12 +188,12 @@ def _binned(line: Array, start: int, length: int) -> tuple[Counts, tuple[int, in
     return Counts((start // width,), sums), bounds
 
 
-def _diagonal_sums(plane: Array) -> Array:
+def _diagonal_sums(plane: Array, most: int) -> Array:
     """Shear a matrix so that each diagonal becomes a column, and sum those."""
     rows, columns = plane.shape
     if rows > columns:
-        return _diagonal_sums(plane.T)[::-1]
+        return _diagonal_sums(plane.T, most)[::-1]
     width = rows + columns - 1
     sheared = np.zeros(rows * (width + 1), plane.dtype)
     sheared.reshape(rows, width + 1)[:, :columns] = plane[::-1]
-    return _sum(sheared[: rows * width].reshape(rows, width), range(1), int(plane.max()))
+    return _sum(sheared[: rows * width].reshape(rows, width), range(1), most)

@@ -48,7 +48,7 @@ class Stats(NamedTuple):
 
 
 def unit_for(low: Number, high: Number, dtype: Any = np.float64) -> Number:
-    """Give a power of two by which values from `low` to `high` can safely be divided and squared."""
+    """Give a power of two in units of which values from `low` to `high` can be squared."""
     size = max(-low, high)
     if size == 0 or 1e-9 < size < 1e9 or isinstance(size, int):
         return 1.0
@@ -89,6 +89,8 @@ def scan(block: Array, compiled: bool) -> Stats:
         present = zip(pieces(data), pieces(missing), strict=True)
         stats = merge(scan(values[~gaps], compiled) for values, gaps in present)
         return stats._replace(masked=int(np.count_nonzero(missing)))
+    if data.dtype.kind == "b" and data.size:
+        return _of_booleans(int(np.count_nonzero(data)), data.size)
     dtype = plain_dtype(data.dtype)
     if not compiled or dtype.char in "gG":
         return merge([scan_array(real(piece), np) for piece in pieces(data)])
@@ -97,12 +99,17 @@ def scan(block: Array, compiled: bool) -> Stats:
     return merge([scan_run(real_run(run)) for run in runs(data, whole=as_it_is)])
 
 
+def _of_booleans(ones: int, size: int) -> Stats:
+    low, high = int(ones == size), int(ones > 0)
+    spread = math.sqrt(ones * (size - ones)) / size
+    return Stats(0, 0, 0, size - ones, 0, size, low, high, 0, 1.0, ones / size, spread)
+
+
 def _scan_floats(run: Array, unit: float = 1.0) -> Stats:
     bits = run.view(f"i{run.itemsize}")
     extremes = np.array([np.inf, 0], run.dtype)
-    extreme_bits = extremes.view(bits.dtype)
     nan, posinf, neginf, zeros, pivot, total, squares = kernels.scan_floats(
-        run, bits, extreme_bits[0], 1 / unit, extreme_bits
+        run, bits, extremes.view(bits.dtype)[0], 1 / unit, extremes.view(f"u{run.itemsize}")
     )
     finite = run.size - nan - posinf - neginf
     if not finite:

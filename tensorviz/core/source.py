@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -49,6 +49,8 @@ class Source:
     order: Sequence[int] | None = None
     grain: Shape | None = None
     volatile: bool = False
+    remote: ClassVar[bool] = False
+    """Whether work goes to its blocks, so that it must lead a `map` over several sources."""
 
     def __post_init__(self) -> None:
         check_dtype(self.dtype)
@@ -101,10 +103,17 @@ class Source:
         `origin` is the index of the block's first element, and no block is empty. The function and
         its result must be picklable, because they may travel to where the block is.
         """
+        sources = (self, *others)
+        return next((source for source in sources if source.remote), self)._map(function, sources)
+
+    def _map(
+        self, function: Callable[..., Partial], sources: Sequence["Source"]
+    ) -> Iterator[Partial]:
+        """Visit the sources in this one's blocks."""
 
         def visit(box: Box) -> Partial:
             origin = tuple(part.start for part in box)
-            return function(origin, self.fetch(box), *(other.fetch(box) for other in others))
+            return function(origin, *(source.fetch(box) for source in sources))
 
         if 0 < self.size <= _SMALLEST_BLOCK:
             return iter([visit(tuple(slice(0, length) for length in self.shape))])

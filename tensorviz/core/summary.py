@@ -79,9 +79,8 @@ class Summary:
                 return f"{self.finite} finite, equal to {value}"
             return value if self.size == 1 else f"all {value}"
         # Close values need more digits before the two ends read differently.
-        digits = 3
-        while short_text(self.min, digits) == short_text(self.max, digits) and digits < 21:
-            digits += 1
+        closeness = max(-self.min, self.max) / (self.max - self.min)
+        digits = min(2 + len(str(int(closeness))), 17)
         return (
             f"min {short_text(self.min, digits)} {self._sparkline()} "
             f"max {short_text(self.max, digits)} · "

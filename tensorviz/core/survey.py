@@ -9,12 +9,12 @@ import ml_dtypes
 import numpy as np
 
 from tensorviz.core.adapters import adapt
-from tensorviz.core.blocks import Shape
+from tensorviz.core.blocks import Shape, pieces, unravel
 from tensorviz.core.compiling import worth_compiling
-from tensorviz.core.dtypes import Array, plain_dtype
+from tensorviz.core.dtypes import Array, Number, number, plain, plain_dtype
 from tensorviz.core.hits import FEW, Hits, find
 from tensorviz.core.indexing import check_axis
-from tensorviz.core.kinds import BASIC_KINDS, FLAGS, Kind
+from tensorviz.core.kinds import BASIC_KINDS, FLAGS, Kind, unmask
 from tensorviz.core.locate import Locations, locations_of
 from tensorviz.core.patterns import Finding
 from tensorviz.core.profiles import bin_width
@@ -68,6 +68,7 @@ class Survey:
 def survey(x: Any) -> Survey:
     """Summarise a tensor and locate its special elements, reading each block once."""
     source = adapt(x)
+    extremes: dict[Number, Shape] = {}
     if isinstance(source, SparseSource):
         summary = summarise(source, _SAMPLE)
         tallies = {kind: tally_sparse(source, kind) for kind in BASIC_KINDS}
@@ -80,18 +81,19 @@ def survey(x: Any) -> Survey:
         )
         tallies = {kind: Tally(source.shape) for kind in BASIC_KINDS}
         parts = []
-        for part, found in source.map(visit):
+        for part, found, extreme in source.map(visit):
             parts.append(part)
+            extremes = extreme | extremes
             for kind, hits in found.items():
                 tallies[kind].add(hits)
         summary = combine(source, parts)
     locations = {kind: locations_of(tally, kind, _LISTED) for kind, tally in tallies.items()}
-    return Survey(summary, locations, tuple(_findings(summary, locations)), tallies)
+    return Survey(summary, locations, tuple(_findings(summary, locations, extremes)), tallies)
 
 
 def _survey_block(
     origin: Shape, block: Array, shape: Shape, share: float, compiled: bool
-) -> tuple[tuple[Stats, Array], dict[Kind, Hits]]:
+) -> tuple[tuple[Stats, Array], dict[Kind, Hits], dict[Number, Shape]]:
     stats, sample = measure(origin, block, share, compiled)
     counts = (stats.nan, stats.posinf, stats.neginf, stats.masked, stats.zeros)
     found = {
@@ -99,14 +101,48 @@ def _survey_block(
         for kind, count in zip(BASIC_KINDS, counts, strict=True)
         if count
     }
-    return (stats, sample), found
+    extremes = {}
+    if stats.finite and _is_near_limit(extreme := _extreme(stats.low, stats.high), block.dtype):
+        extremes[extreme] = _index_of(extreme, origin, block)
+    return (stats, sample), found, extremes
 
 
-def _findings(summary: Summary, locations: dict[Kind, Locations]) -> Iterator[Finding]:
+def _extreme(low: Number, high: Number) -> Number:
+    return low if -low > high else high
+
+
+def _is_near_limit(value: Number, dtype: np.dtype[Any]) -> bool:
+    return plain_dtype(dtype).kind == "f" and abs(value) >= _NEAR_THE_LIMIT * _limits(dtype)[1]
+
+
+@functools.cache
+def _limits(dtype: np.dtype[Any]) -> tuple[Number, Number]:
+    """Give the smallest normal and the largest finite value of a float dtype."""
+    info = ml_dtypes.finfo(dtype.type)  # type: ignore[no-untyped-call]
+    wide = plain_dtype(dtype).type
+    return number(wide(info.smallest_normal)), number(wide(info.max))
+
+
+def _index_of(value: Number, origin: Shape, block: Array) -> Shape:
+    """Find the first element of a block that has a value which is known to be there."""
+    start = 0
+    for piece in pieces(block):
+        data, missing = unmask(piece)
+        equal = (plain(data) == value) & (missing is None or ~missing)
+        if equal.any():
+            break
+        start += piece.size
+    within = unravel(np.array([start + equal.argmax()]), block.shape)[0].tolist()
+    return tuple(map(sum, zip(origin, within, strict=True)))
+
+
+def _findings(
+    summary: Summary, locations: dict[Kind, Locations], extremes: dict[Number, Shape]
+) -> Iterator[Finding]:
     for kind in ("nan", "posinf", "neginf"):
         yield from locations[kind].findings
-    if summary.finite:
-        yield from _limit_findings(summary)
+    if summary.finite and plain_dtype(summary.dtype).kind == "f":
+        yield from _limit_findings(summary, extremes)
     if summary.finite > 1 and summary.min == summary.max != 0 and summary.dtype.kind != "c":
         which = "element" if summary.finite == summary.size else "finite value"
         yield Finding(f"constant: every {which} is {short_text(summary.min, 6)}")
@@ -114,15 +150,13 @@ def _findings(summary: Summary, locations: dict[Kind, Locations]) -> Iterator[Fi
     yield from locations["zero"].findings
 
 
-def _limit_findings(summary: Summary) -> Iterator[Finding]:
+def _limit_findings(summary: Summary, extremes: dict[Number, Shape]) -> Iterator[Finding]:
     """Warn of floats that are about to overflow their dtype, or have all but vanished in it."""
-    if plain_dtype(summary.dtype).kind != "f":
-        return
-    info = ml_dtypes.finfo(summary.dtype.type)
-    wide = plain_dtype(summary.dtype).type
-    extreme = summary.min if -summary.min > summary.max else summary.max
+    smallest, largest = _limits(summary.dtype)
+    extreme = _extreme(summary.min, summary.max)
     name, value = summary.dtype.name, short_text(extreme)
-    if abs(extreme) >= _NEAR_THE_LIMIT * wide(info.max):
-        yield Finding(f"{value} is close to the {name} limit of {short_text(wide(info.max))}")
-    elif 0 < abs(extreme) < wide(info.smallest_normal):
-        yield Finding(f"every value is so small that {name} is losing digits: at most {value}")
+    if _is_near_limit(extreme, summary.dtype):
+        text = f"{value} is close to the {name} limit of {short_text(largest)}"
+        yield Finding(text, index=extremes.get(extreme))
+    elif 0 < abs(extreme) < smallest:
+        yield Finding(f"{name} is losing digits to underflow: no value is larger than {value}")

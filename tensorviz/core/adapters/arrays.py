@@ -3,11 +3,12 @@
 import array as stdlib_array
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensorviz.core.blocks import Box, axis_order
+from tensorviz.core.blocks import Box, axis_order, crop
 from tensorviz.core.dtypes import Array
 from tensorviz.core.errors import BadTypeError, TensorvizError
 from tensorviz.core.source import Source
@@ -22,9 +23,7 @@ def from_array(x: Array) -> Source:
     """Read a NumPy array or any subclass through a view of our own."""
     array = _base_view(x)
     order = None if array.flags.c_contiguous else axis_order(array.strides)
-    return Source(
-        array.shape, array.dtype, lambda box: array[*box, ...], order=order, volatile=True
-    )
+    return Source(array.shape, array.dtype, partial(crop, array), order=order, volatile=True)
 
 
 def _base_view(x: Any) -> Array:
@@ -64,11 +63,12 @@ def from_array_like(x: Any) -> Source:
 
 def _convert(x: Any) -> Array:
     try:
-        return np.asanyarray(x)
+        array: Array = np.asanyarray(x)
     except TensorvizError:
         raise
     except (TypeError, ValueError, RuntimeError) as error:
         raise BadTypeError(f"Cannot read a {type(x).__name__} as a tensor: {error}") from error
+    return array
 
 
 def from_sliceable(x: Any) -> Source:

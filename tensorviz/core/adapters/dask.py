@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -23,23 +23,26 @@ class DaskSource(Source):
     """A tensor whose blocks are the chunks of a Dask array."""
 
     array: Any = field(kw_only=True)
+    remote = True
 
     def _sliced(self, index: list[int | slice], **fields: Any) -> Source:
         return replace(self, array=self.array[tuple(index)], **fields)
 
-    def map(self, function: Callable[..., Partial], *others: Source) -> Iterator[Partial]:
+    def _map(
+        self, function: Callable[..., Partial], sources: Sequence[Source]
+    ) -> Iterator[Partial]:
         spans = [
             itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sides, initial=0)))
             for sides in self.array.chunks
         ]
         boxes = list(itertools.product(*spans))
-        chunks = [self._chunks_of(source, boxes) for source in (self, *others)]
+        chunks = [self._chunks_of(source, boxes) for source in sources]
         tasks = [
             dask.delayed(_visit)(function, tuple(part.start for part in box), *blocks)
             for box, *blocks in zip(boxes, *chunks, strict=True)
             if all(part.stop > part.start for part in box)
         ]
-        return iter(dask.compute(*tasks))
+        yield from dask.compute(*tasks)
 
     def _chunks_of(self, source: Source, boxes: list[Box]) -> list[Any]:
         if isinstance(source, DaskSource):

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tensorviz.core.blocks import Box
+from tensorviz.core.blocks import Box, crop
 from tensorviz.core.dtypes import Array
 from tensorviz.core.errors import BadTypeError, BadValueError
 from tensorviz.core.source import Source
@@ -30,7 +30,7 @@ def adapt(x: Any) -> Source:
 
     def fetch(box: Box) -> Array:
         _check_alive(x)
-        return np.asarray(x)[*box, ...] if on_host else np.asarray(x[box])
+        return crop(np.asarray(x), box) if on_host else np.asarray(x[box])
 
     return Source(x.shape, x.dtype, fetch)
 

@@ -88,10 +88,11 @@ def _to_numpy(tensor: Any) -> Array:
     if tensor.dtype == torch.complex32:
         tensor = tensor.to(torch.complex64)
     name = str(tensor.dtype).removeprefix("torch.")
-    if tensor.is_floating_point() and hasattr(ml_dtypes, name):
-        bits = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8)
-        return np.from_dlpack(bits).view(getattr(ml_dtypes, name))
-    return np.from_dlpack(tensor)
+    if not (tensor.is_floating_point() and hasattr(ml_dtypes, name)):
+        return np.from_dlpack(tensor)
+    bits = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8)
+    narrow: Array = np.from_dlpack(bits).view(getattr(ml_dtypes, name))
+    return narrow
 
 
 def _from_sparse(tensor: Any) -> Source:

@@ -1,0 +1,19 @@
+import pytest
+
+from tensorviz.core import compiling
+
+
+@pytest.fixture(params=["numpy", "kernels"])
+def both_paths(request, monkeypatch):
+    """Run a test once on each implementation, whatever the size of its tensors."""
+    threshold = -1 if request.param == "kernels" else 2**62
+    monkeypatch.setattr(compiling, "_WORTH_STARTING", threshold)
+    monkeypatch.setattr(compiling, "_WORTH_CALLING", threshold)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Cut even small tensors into many blocks, and describe even few hits by a profile."""
+    monkeypatch.setattr("tensorviz.core.source._SMALLEST_BLOCK", 50)
+    monkeypatch.setattr("tensorviz.core.hits.FEW", 5)
+    monkeypatch.setattr("tensorviz.core.stepping.PIECE", 20)

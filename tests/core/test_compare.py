@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+import tensorviz as tv
+from tensorviz.core.compare import agreement, difference
+from tests.core.oracles import dirty, random_shape, rearranged
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_against_isclose(seed, both_paths, request):
+    rng = np.random.default_rng(seed)
+    if seed % 2:
+        request.getfixturevalue("small_blocks")
+    shape = random_shape(rng) if seed % 2 else (70, 90)
+    a = dirty(rng, shape, rng.choice(["f2", "f4", "f8"]), rng.choice([0, 0.001, 0.3]))
+    near = a * (1 + 1e-4 * rng.standard_normal(shape))
+    b = np.where(rng.random(shape) < rng.choice([0, 0.001, 0.2]), dirty(rng, shape), near)
+    rtol, atol = rng.choice([0, 1e-3, 1e-3]), rng.choice([0, 1e-2])
+    result = tv.compare(rearranged(rng, a), rearranged(rng, b), rtol, atol, limit=10**6)
+    x = a.astype(float)
+    close = np.asarray(np.isclose(x, b, rtol, atol, equal_nan=True))
+    assert (result.equal, result.count) == (close.all(), (~close).sum())
+    np.testing.assert_array_equal(result.indices, np.argwhere(~close))
+    np.testing.assert_array_equal(agreement(result).read(), close)
+    finite = np.isfinite(x) & np.isfinite(b)
+    with np.errstate(all="ignore"):
+        error = np.asarray(np.abs(x - b))
+        assert result.max_abs == error[finite].max(initial=0)
+        assert result.max_rel == pytest.approx((error / abs(b))[finite & (x != b)].max(initial=0))
+    if result.equal:
+        assert result.worst is None
+    elif (~close & ~finite).any():
+        assert (~close & ~finite)[result.worst]
+    else:
+        assert error[result.worst] == error[~close].max()
+
+
+def test_integers_are_compared_exactly(both_paths):
+    assert tv.compare([2**60], [2**60 + 1]).max_abs == 1
+    assert not tv.compare(np.int32([10**9]), np.int32([10**9 + 1]))
+    assert tv.compare([10**9], [10**9 + 1], rtol=1e-5)
+    assert tv.compare(np.uint64([2**64 - 1]), np.int64([-1])).max_abs == 2.0**64
+    assert tv.compare(np.uint8([0]), np.uint8([255])).max_abs == 255
+    assert difference([2**60], [2**60 + 3]).read().tolist() == [-3]
+
+
+def test_infinities_match_only_themselves(both_paths):
+    a = np.tile([1.7e308, 1.0], 600)
+    b = a.copy()
+    b[0], b[1101] = -1.7e308, np.inf
+    result = tv.compare(a, b, rtol=0.5)
+    assert (result.indices.tolist(), result.worst) == ([[0], [1101]], (1101,))
+    assert difference([np.inf, np.nan, 1], [np.inf, np.nan, np.inf]).read().tolist() == [
+        0,
+        0,
+        -np.inf,
+    ]
+
+
+def test_gaps_match_only_gaps():
+    a = np.ma.array([1.0, 2.0, 3.0], mask=[1, 1, 0])
+    b = np.ma.array([9.0, 2.0, 3.0], mask=[1, 0, 0])
+    assert tv.compare(a, b).indices.tolist() == [[1]]
+    assert difference(a, b).read().tolist() == [None, None, 0]
+
+
+def test_complex_numbers_differ_by_phase():
+    assert tv.compare([1j], [-1j]).max_abs == 2
+
+
+def test_text():
+    a = np.ones((4, 20))
+    b = a.copy()
+    assert str(tv.compare(a, b)) == "equal"
+    b[2] = 2
+    assert str(tv.compare(a, b)) == (
+        "20 of 80 elements differ · max abs 1 · max rel 0.5 · worst at [2, 0] · "
+        "all of [2, :] is different"
+    )
+
+
+def test_bad_input():
+    with pytest.raises(ValueError, match=r"shape \(2,\) with shape \(2, 1\)"):
+        tv.compare([1, 2], [[1], [2]])
+    for tolerance in (-1, np.nan, "0"):
+        with pytest.raises(tv.TensorvizError, match="rtol"):
+            tv.compare(1, 1, rtol=tolerance)
