@@ -1,7 +1,7 @@
 """Turn values into cells: what both the canvas and matplotlib need in order to draw them."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,19 @@ from tensorviz.core.kinds import (
 from tensorviz.core.text import exact_texts, short_text
 from tensorviz.widgets.wire import Json
 
-__all__ = ["BAD", "GLYPHS", "KINDS", "LEVELS", "OFFENDS", "Cells", "cells_of", "levels_of", "rings"]
+__all__ = [
+    "BAD",
+    "GLYPHS",
+    "KINDS",
+    "LEVELS",
+    "OFFENDS",
+    "Cells",
+    "Ramp",
+    "cells_of",
+    "levels_of",
+    "ramp_of",
+    "rings",
+]
 
 KINDS: tuple[Kind, ...] = ("nan", "posinf", "neginf", "masked", "zero")
 """The kinds of value that have their own colour and mark, the most serious first."""
@@ -33,6 +45,8 @@ OFFENDS = 64
 """A flag beside those of `core.kinds`: the element failed a check or a comparison."""
 LEVELS = 129
 """Steps of a colour ramp; odd, so that zero has the middle one."""
+
+Ramp = Literal["diverging", "positive", "negative"]
 
 _MOST_LABELS = 1024
 _LONGEST_LABEL = 6
@@ -59,7 +73,7 @@ class Cells:
 
     levels: NDArray[np.uint8]
     flags: NDArray[np.uint8]
-    diverging: bool
+    ramp: Ramp
     texts: list[str] | None = None
     labels: list[str] | None = None
     rings: list[tuple[int, str]] = field(default_factory=list)
@@ -89,7 +103,14 @@ def cells_of(
     labels = None
     if len(texts) <= _MOST_LABELS:
         labels = [_label(text, value) for text, value in zip(texts, values.flat, strict=True)]
-    return Cells(levels_of(values, colours, log), flags, colours.diverging, texts, labels)
+    return Cells(levels_of(values, colours, log), flags, ramp_of(colours), texts, labels)
+
+
+def ramp_of(colours: ColourRange) -> Ramp:
+    """Choose the ramp that is palest nearest to zero."""
+    if colours.diverging:
+        return "diverging"
+    return "negative" if colours.low < 0 else "positive"
 
 
 def levels_of(values: NDArray[Any], colours: ColourRange, log: bool) -> NDArray[np.uint8]:

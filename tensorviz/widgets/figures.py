@@ -1,7 +1,6 @@
 """What the stills share: the widgets' colours, figures measured in pixels, cells, and PNG."""
 
 import functools
-import io
 import re
 import warnings
 from collections.abc import Sequence
@@ -18,11 +17,11 @@ from matplotlib.path import Path
 from matplotlib.text import Text
 from matplotlib.transforms import IdentityTransform
 from numpy.typing import NDArray
-from PIL import Image, PngImagePlugin
 
 from tensorviz.core.kinds import FLAGS, NONZERO, ZERO
 from tensorviz.widgets.bundle import STATIC
-from tensorviz.widgets.cells import KINDS, LEVELS, OFFENDS, Cells
+from tensorviz.widgets.cells import KINDS, LEVELS, OFFENDS, Cells, Ramp
+from tensorviz.widgets.png import encode
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,6 +51,7 @@ MONO = "DejaVu Sans Mono"
 LETTER = 0.602
 """The width of a letter of `MONO`, as a share of the font's size."""
 
+_ANCHORS = "ramp-low", "ramp-middle", "ramp-high"
 _DPI = 100
 _POINTS_PER_PIXEL = 72 / _DPI
 _SMALLEST_FONT, _LARGEST_FONT = 5.0, 9.0
@@ -104,19 +104,14 @@ def to_png(figure: Figure, mark: str = "") -> bytes:
         # A name in a script that the font lacks is drawn as boxes; the widget shows it well.
         warnings.filterwarnings("ignore", r"Glyph \d+|Matplotlib currently does not support")
         canvas.draw()
-    pixels = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-    notes = PngImagePlugin.PngInfo()
-    notes.add_text("tensorviz", mark)
-    file = io.BytesIO()
-    pixels.save(file, "PNG", pnginfo=notes, compress_level=1)
-    return file.getvalue()
+    return encode(np.asarray(canvas.buffer_rgba()), mark, [_rgb(name) for name in TOKENS])
 
 
 @functools.cache
-def ramp(diverging: bool) -> NDArray[np.uint8]:
+def ramp(name: Ramp) -> NDArray[np.uint8]:
     """Give the colour of each level."""
-    names = ["ramp-low", "ramp-middle", "ramp-high"][0 if diverging else 1 :]
-    anchors = np.array([_rgb(name) for name in names], float)
+    names = {"diverging": _ANCHORS, "positive": _ANCHORS[1:], "negative": _ANCHORS[:2]}[name]
+    anchors = np.array([_rgb(anchor) for anchor in names], float)
     at = np.linspace(0, len(names) - 1, LEVELS)
     channels = [np.interp(at, range(len(names)), channel) for channel in anchors.T]
     return np.stack(channels, axis=-1).round().astype(np.uint8)
@@ -134,7 +129,7 @@ def paint(cells: Cells, *, plain: bool = False, offenders: bool = False) -> NDAr
     elif plain:
         colours = np.full((*flags.shape, 3), _rgb("paper"))
     else:
-        colours = ramp(cells.diverging).take(cells.levels, axis=0)
+        colours = ramp(cells.ramp).take(cells.levels, axis=0)
         zeros = flags & ZERO != 0
         share = np.where(flags[zeros] & NONZERO, cells.shade, 1)[:, None]
         colours[zeros] = colours[zeros] * (1 - share) + _rgb("zero") * share + 0.5

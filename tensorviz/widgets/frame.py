@@ -7,13 +7,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorviz.core.colour import ColourRange, colour_range
+from tensorviz.core.colour import ColourRange
 from tensorviz.core.indexing import Index, as_slice
 from tensorviz.core.kinds import FLAGS, NONZERO, ZERO
 from tensorviz.core.source import Source
 from tensorviz.core.text import short_text
 from tensorviz.core.tiles import Tile, tile
-from tensorviz.widgets.cells import BAD, KINDS, OFFENDS, Cells, cells_of, levels_of, rings
+from tensorviz.widgets.cells import (
+    BAD,
+    KINDS,
+    OFFENDS,
+    Cells,
+    Ramp,
+    cells_of,
+    levels_of,
+    ramp_of,
+    rings,
+)
 from tensorviz.widgets.subject import Element, Subject
 from tensorviz.widgets.view import View
 from tensorviz.widgets.wire import Json
@@ -74,7 +84,7 @@ class Bar:
     """A colour bar, with texts from its bottom to its top."""
 
     title: str
-    diverging: bool
+    ramp: Ramp
     texts: list[str]
 
 
@@ -208,14 +218,14 @@ class Frame:
             return self._subject.colours[robust]
         # Two tensors that are being compared share a range; their difference has its own.
         groups = [tiles[0] + tiles[1]] * 2 + tiles[2:] if len(tiles) > 1 else tiles
-        return [colour_range(_extremes(group), robust) for group in groups]
+        return self._subject.scales([_extremes(group) for group in groups], robust)
 
     def _plane(
         self, title: str, source: Source, index: Index, part: Tile, colours: ColourRange
     ) -> Plane:
         log = self._colouring.log
         levels = levels_of(_middle(part), colours, log)
-        cells = Cells(levels, part.flags, colours.diverging, rings=rings(part.flags))
+        cells = Cells(levels, part.flags, ramp_of(colours), rings=rings(part.flags))
         if self._exact and part.steps == (1, 1):
             array = source.read(index)
             written = cells_of(array.T if self._transposed else array, colours)
@@ -234,7 +244,7 @@ class Frame:
         opacity = shares[..., 3:] if len(channels) == 4 else 1
         rgb = ((shares[..., :3] * opacity + 1 - opacity) * 255 + 0.5).astype(np.uint8)
         flags = np.bitwise_or.reduce([channel.flags for channel in channels]) & (BAD | OFFENDS)
-        cells = Cells(np.zeros_like(flags), flags, False, rings=rings(flags), rgb=rgb)
+        cells = Cells(np.zeros_like(flags), flags, "positive", rings=rings(flags), rgb=rgb)
         return Plane("", self._view.index, cells)
 
     def _add_bar(self, name: str, colours: ColourRange) -> None:
@@ -246,7 +256,7 @@ class Frame:
             self.bars[0] = replace(self.bars[0], title="a, b")
         else:
             title = name if len(self._subject.panes) > 1 else ""
-            self.bars.append(Bar(title, colours.diverging, texts))
+            self.bars.append(Bar(title, ramp_of(colours), texts))
 
     def _ruler(self, axis: int | None, taken: range, step: int) -> Ruler:
         if axis is None:

@@ -10,7 +10,6 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from matplotlib.transforms import Bbox, TransformedBbox
 
-from tensorviz.core.indexing import format_index
 from tensorviz.core.kinds import NONZERO, ZERO
 from tensorviz.widgets.cells import GLYPHS, LEVELS, OFFENDS
 from tensorviz.widgets.figures import (
@@ -54,7 +53,7 @@ def draw_viewer(viewer: "Viewer") -> Figure:
     bottom = layout.bottom if layout else top
     figure = new_figure(width, bottom + _LINE * len(caption) + _MARGIN)
 
-    name = shorten(subject.name + (format_index(viewer.view.index) if frame else ""), letters - 8)
+    name = shorten(viewer.expression() if frame else subject.name, letters - 8)
     write(figure, _MARGIN, _MARGIN + 11, name, size=13, weight="bold")
     write(figure, _MARGIN, _MARGIN + 11 + _LINE, shorten(subject.about(), letters), "muted")
     if layout:
@@ -189,7 +188,7 @@ class _Layout:
         image = BboxImage(
             TransformedBbox(box, figure.transFigure), interpolation="nearest", origin="lower"
         )
-        image.set_data(ramp(bar.diverging)[:, None])
+        image.set_data(ramp(bar.ramp)[:, None])
         figure.add_artist(image)
         for text, y in zip(bar.texts, (height, height / 2 + 4, 8), strict=True):
             write(figure, left + 16, top + y, text, "muted", _TICK_SIZE)

@@ -1,17 +1,18 @@
 """What the inspector looks at: the tensors that it draws, and all that is known about them."""
 
 import bisect
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorviz.core.adapters import adapt
-from tensorviz.core.colour import colour_range
+from tensorviz.core.colour import ColourRange, colour_range
 from tensorviz.core.compare import Comparison, agreement, compare, difference
+from tensorviz.core.dtypes import Array
 from tensorviz.core.indexing import Index, format_index
 from tensorviz.core.kinds import WORDS, Kind
 from tensorviz.core.probes import fingerprint
@@ -19,7 +20,7 @@ from tensorviz.core.source import Source
 from tensorviz.core.stepping import step
 from tensorviz.core.summary import Summary, summary
 from tensorviz.core.survey import Survey, survey
-from tensorviz.core.text import bytes_text, element_text, shape_text
+from tensorviz.core.text import bytes_text, element_text, shape_text, short_text
 from tensorviz.widgets.cells import KINDS
 from tensorviz.widgets.lifetime import notebook_shell
 
@@ -112,6 +113,10 @@ class Subject:
         """Give an element of each pane, exactly."""
         return [element_text(source, index) for source in self.panes.values()]
 
+    def scales(self, data: Sequence[Summary | Array], robust: bool) -> list[ColourRange]:
+        """Give each pane's colour scale, from its values."""
+        return [colour_range(values, robust) for values in data]
+
     def refresh(self, *, force: bool) -> bool:
         """Survey the tensor again if it has changed, and say whether it had."""
         if not force and self._cell == _cells_run() and time.perf_counter() < self._trusted_until:
@@ -128,13 +133,16 @@ class Subject:
     def _prepare(self) -> None:
         """Set the panes, the mask and the verdict."""
 
+    def _scaled(self) -> list[Summary | Array]:
+        return [self.survey.summary]
+
     def _forget(self) -> None:
         """Drop what was true only of the old values."""
 
     def _survey(self) -> None:
         self.survey = survey(self.source)
-        self.colours = {True: [colour_range(self.survey.summary)]}
-        self.colours[False] = [colour_range(self.survey.summary, robust=False)]
+        data = self._scaled()
+        self.colours = {robust: self.scales(data, robust) for robust in (True, False)}
         self.notes = [Note(found.text, found.kind, found.index) for found in self.survey.findings]
         self.sought: dict[str, tuple[Source, Survey, Kind]] = {}
         if self.valid is not None:
@@ -174,10 +182,20 @@ class _Difference(Subject):
     def __init__(self, comparison: Comparison, names: Names) -> None:
         self._a, self._b = (_kept(adapt(source, names)) for source in (comparison.a, comparison.b))
         self._tolerances = {"rtol": comparison.rtol, "atol": comparison.atol}
-        super().__init__(difference(self._a, self._b), "a − b", self._a.names)
+        super().__init__(difference(self._a, self._b), "a - b", self._a.names)
 
     def text(self) -> str:
         return self._text
+
+    def scales(self, data: Sequence[Summary | Array], robust: bool) -> list[ColourRange]:
+        *sides, gap = super().scales(data, robust)
+        # No difference is always the palest colour.
+        reach = max(-gap.low, gap.high)
+        return [*sides, replace(gap, low=-reach, high=reach, diverging=True)]
+
+    def _scaled(self) -> list[Summary | Array]:
+        both = np.concatenate([_values(summary(self._a)), _values(summary(self._b))])
+        return [both, both, self.survey.summary]
 
     def _prepare(self) -> None:
         self.panes = {"a": self._a, "b": self._b, self.name: self.source}
@@ -186,16 +204,13 @@ class _Difference(Subject):
         # Compared afresh: the tensors may have changed since the user's comparison was made.
         comparison = compare(self._a, self._b, **self._tolerances)  # type: ignore[arg-type]
         self.valid, self._text = agreement(comparison), str(comparison)
-        self.verdict = self._text.splitlines()[0]
+        self.verdict = _verdict(comparison)
         super()._survey()
         self.notes = [Note(found.text, "offends", found.index) for found in comparison.findings]
         if comparison.count and (worst := comparison.worst) is not None:
             a, b, _ = self.values(worst)
             text = f"the worst mismatch is {format_index(worst)}: {a} against {b}"
             self.notes.insert(0, Note(text, "offends", worst))
-        both = np.concatenate([_values(summary(self._a)), _values(summary(self._b))])
-        for robust, ranges in self.colours.items():
-            ranges[:0] = [colour_range(both, robust)] * 2
 
 
 def subject_of(obj: object, name: str | None, names: Names) -> Subject:
@@ -215,7 +230,16 @@ def _kept(source: Source) -> Source:
     return replace(copy, **described, volatile=False)
 
 
-def _values(found: Summary) -> NDArray[Any]:
+def _verdict(found: Comparison) -> str:
+    counted = (
+        f"{found.count} of {math.prod(found.shape)} elements differ" if found.count else "Equal"
+    )
+    errors = {"absolute": found.max_abs, "relative": found.max_rel}
+    largest = [f"largest {name} error {short_text(size)}" for name, size in errors.items() if size]
+    return " · ".join([f"{counted} at rtol {found.rtol:g}, atol {found.atol:g}", *largest])
+
+
+def _values(found: Summary) -> Array:
     """Give a sample of the finite values that includes their extremes."""
     extremes = [found.min, found.max] if found.finite else []
     return np.append(found.sample, np.array(extremes, found.sample.dtype))

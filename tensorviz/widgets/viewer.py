@@ -113,6 +113,7 @@ class Viewer(Presenter):
             "overview": self._overview,
             "notice": self.notice,
             "index": format_index(view.index),
+            "expression": self.expression(),
             "axes": view.axes,
             "facet": view.facet,
             "image": view.image if self._can_be_image else None,
@@ -138,6 +139,11 @@ class Viewer(Presenter):
             self._frame = self._overview = self._cursor = None
             self.notice = CHANGED
         return changed
+
+    def expression(self) -> str:
+        """Give the code for the slice that is shown."""
+        name = self.subject.name if self._is_single else f"({self.subject.name})"
+        return name + format_index(self.view.index)
 
     def parse(self, index: Any) -> Index:
         """Give an index, or its text, with one entry for each axis."""

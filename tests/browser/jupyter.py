@@ -29,7 +29,7 @@ FOLDERS = (
     "IPYTHONDIR",
 )
 PANEL = "window.jupyterapp?.shell.currentWidget"
-PATIENCE = 120
+PATIENCE = 60
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,9 @@ class Notebook:
             errors = [out for out in self.outputs(cell) if out["output_type"] == "error"]
             assert not errors, "\n".join([f"Cell {cell} failed:", *errors[0]["traceback"]])
 
+    def clear(self, cell):
+        self._panel(f"content.widgets[{cell}].model.outputs.clear()")
+
     def find(self, text):
         """Give the position of the first code cell whose source holds `text`."""
         cells = self._panel("model.toJSON().cells")
@@ -141,11 +144,12 @@ class Notebook:
         route = f"lab/workspaces/{self.path.stem}/tree" if self._app == "lab" else "notebooks"
         self.page.goto(f"{server.url}/{route}/{name}?token={server.token}")
         self.page.wait_for_function(f"{PANEL}?.sessionContext?.session?.kernel?.status === 'idle'")
+        self.page.wait_for_function("document.body.dataset.jpThemeName")
         theme = "JupyterLab Dark" if self._dark else "JupyterLab Light"
         if self.page.evaluate("document.body.dataset.jpThemeName") != theme:
             script = "theme => jupyterapp.commands.execute('apputils:change-theme', {theme})"
             self.page.evaluate(script, theme)
-            self.page.wait_for_selector(f"body[data-jp-theme-name='{theme}']")
+            self.page.wait_for_function(f"document.body.dataset.jpThemeName === '{theme}'")
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
         self.page.evaluate("jupyterapp.shell.collapseLeft()")
 

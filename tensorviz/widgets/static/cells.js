@@ -7,7 +7,7 @@ import { token } from "./dom.js";
  * @typedef {object} Cells
  * @property {Uint8Array} levels
  * @property {Uint8Array} flags
- * @property {boolean} diverging
+ * @property {Ramp} ramp
  * @property {string[] | null} texts
  * @property {string[] | null} labels
  * @property {[number, Kind][]} rings
@@ -16,6 +16,7 @@ import { token } from "./dom.js";
  */
 
 /** @typedef {keyof typeof FLAGS} Kind */
+/** @typedef {keyof typeof RAMPS} Ramp */
 /** @typedef {{x: number, y: number, width: number, height: number}} Box */
 /** @typedef {Box & {rows: number, columns: number, offset?: number}} Plane */
 /** @typedef {{fill?: string, outline?: string, bold?: boolean, faint?: boolean, label?: string}} Style */
@@ -23,6 +24,11 @@ import { token } from "./dom.js";
 export const FLAGS = { nan: 1, posinf: 2, neginf: 4, masked: 8, zero: 16, offends: 64 };
 export const GLYPHS = { nan: "●", posinf: "▲", neginf: "▼", masked: "◆", zero: "■", offends: "✕" };
 export const LEVELS = 129;
+const RAMPS = {
+  diverging: ["low", "middle", "high"],
+  positive: ["middle", "high"],
+  negative: ["low", "middle"],
+};
 const NONZERO = 32;
 /** @type {Kind[]} */
 const BAD = ["nan", "posinf", "neginf", "masked"];
@@ -45,12 +51,10 @@ const inkOn = ([r, g, b]) => (0.299 * r + 0.587 * g + 0.114 * b < 135 ? "#ffffff
 
 /**
  * The red, green and blue of each level.
- * @param {boolean} diverging
+ * @param {Ramp} name
  */
-export function ramp(diverging) {
-  const anchors = ["ramp-low", "ramp-middle", "ramp-high"]
-    .slice(diverging ? 0 : 1)
-    .map((name) => channels(token(name)));
+export function ramp(name) {
+  const anchors = RAMPS[name].map((anchor) => channels(token(`ramp-${anchor}`)));
   return Array.from({ length: LEVELS }, (_, level) => {
     const at = (level / (LEVELS - 1)) * (anchors.length - 1);
     const below = Math.min(Math.floor(at), anchors.length - 2);
@@ -116,11 +120,11 @@ export function drawCells(context, cells, plane, { plain = false, styles } = {})
  * @param {boolean} plain
  * @returns {(at: number) => number[]} The colour of a cell's finite values.
  */
-function colouring({ levels, flags, diverging, rgb, shade }, plain) {
+function colouring({ levels, flags, ramp: name, rgb, shade }, plain) {
   if (rgb) return (at) => [rgb[3 * at], rgb[3 * at + 1], rgb[3 * at + 2]];
   const [paper, zero] = [channels(token("paper")), channels(token("zero"))];
   if (plain) return () => paper;
-  const colours = ramp(diverging);
+  const colours = ramp(name);
   const shaded = colours.map((colour) => mix(colour, zero, shade));
   return (at) => {
     if (!(flags[at] & FLAGS.zero)) return colours[levels[at]];
@@ -137,7 +141,9 @@ function colouring({ levels, flags, diverging, rgb, shade }, plain) {
 function drawFine(context, { flags }, plane, colourOf) {
   const { rows, columns, offset = 0 } = plane;
   const scale = context.getTransform().a;
-  const [width, height] = [plane.width, plane.height].map((n) => Math.max(1, Math.round(n * scale)));
+  const [width, height] = [plane.width, plane.height].map((n) =>
+    Math.max(1, Math.round(n * scale)),
+  );
   const image = new ImageData(width, height);
   const pixels = new Uint32Array(image.data.buffer);
   const word = (/** @type {number[]} */ c) => 0xff000000 | (c[2] << 16) | (c[1] << 8) | c[0];
@@ -155,7 +161,8 @@ function drawFine(context, { flags }, plane, colourOf) {
       for (let x = xs[column]; x < xs[column + 1]; x++) pixels[line + x] = colour;
       if (flags[at] & ~NONZERO) special.push(at - offset);
     }
-    for (let y = ys[row] + 1; y < ys[row + 1]; y++) pixels.copyWithin(y * width, line, line + width);
+    for (let y = ys[row] + 1; y < ys[row + 1]; y++)
+      pixels.copyWithin(y * width, line, line + width);
   }
 
   // Special cells come last and get at least a pixel, so that a small canvas loses none.
@@ -266,7 +273,8 @@ function drawRing(context, box, kind) {
     shape.closePath();
   };
   if (kind === "nan") shape.arc(x, y, RING, 0, 2 * Math.PI);
-  else if (kind === "posinf" || kind === "neginf") polygon(3, kind === "posinf" ? 0 : 0.5, 1.3 * RING);
+  else if (kind === "posinf" || kind === "neginf")
+    polygon(3, kind === "posinf" ? 0 : 0.5, 1.3 * RING);
   else if (kind === "masked") polygon(4, 0, RING);
   else if (kind === "offends") polygon(4, 1 / 8, 1.2 * RING);
 

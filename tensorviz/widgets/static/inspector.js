@@ -35,6 +35,7 @@ import { createStrips } from "./strips.js";
  * @property {Overview} overview
  * @property {string} notice
  * @property {string} index
+ * @property {string} expression
  * @property {number[]} axes
  * @property {number | null} facet
  * @property {boolean | null} image Null if the tensor cannot be an image.
@@ -54,7 +55,8 @@ import { createStrips } from "./strips.js";
 
 /** @type {Record<string, number[]>} */
 const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
-const HINT = "hover to read · click to copy the index · double-click or Ctrl-scroll to zoom · drag to pan";
+const HINT =
+  "hover to read · click to copy the index · double-click or Ctrl-scroll to zoom · drag to pan";
 
 /**
  * Write a share of the elements, never rounding a few to none or most to all.
@@ -126,14 +128,20 @@ export function mount(root, { state, ask, signal }) {
     facet: button("facet", "Show all the slices of an axis side by side", () =>
       send("facet", { axis: state.facet === null || state.image ? sliceAxis(state) : null }),
     ),
-    image: button("image", "Show the last axis as colours", () => send("image", { on: !state.image })),
-    perSlice: button("per slice", "Scale the colours to what is shown, not to the whole tensor", () =>
-      send("colour", { shared: !state.colouring.shared }),
+    image: button("image", "Show the last axis as colours", () =>
+      send("image", { on: !state.image }),
+    ),
+    perSlice: button(
+      "per slice",
+      "Scale the colours to what is shown, not to the whole tensor",
+      () => send("colour", { shared: !state.colouring.shared }),
     ),
     outliers: button("full range", "Let outliers stretch the colour scale", () =>
       send("colour", { robust: !state.colouring.robust }),
     ),
-    log: button("log", "Use a logarithmic colour scale", () => send("colour", { log: !state.colouring.log })),
+    log: button("log", "Use a logarithmic colour scale", () =>
+      send("colour", { log: !state.colouring.log }),
+    ),
   };
   const current = button("", "Go to the next one (n)", () => step(false));
   const stepper = h(
@@ -145,7 +153,7 @@ export function mount(root, { state, ask, signal }) {
   const toolbar = h(
     "div.tv-row",
     indexBox,
-    button("copy", "Copy the slice's expression", () => copyText(expression(state))),
+    button("copy", "Copy the slice's expression", () => copyText(state.expression)),
     stepper,
     h("span.tv-spacer"),
     toggles.facet,
@@ -188,13 +196,18 @@ export function mount(root, { state, ask, signal }) {
   /** @param {Reading | null} reading */
   function read(reading) {
     copied.textContent = "";
-    if (!reading) return fill(readout, h("span.tv-muted", state.frame ? HINT : "This tensor has no elements."));
+    if (!reading)
+      return fill(readout, h("span.tv-muted", state.frame ? HINT : "This tensor has no elements."));
     const parts = state.overview.panes.flatMap((name, pane) => [
       pane ? " · " : "",
       `${pane < 2 ? name + formatIndex(reading.index) : name} = `,
       h(`b.${/nan|inf/.test(reading.values[pane]) ? "tv-bad-value" : ""}`, reading.values[pane]),
     ]);
-    fill(readout, parts, reading.labels.map((label) => h("span.tv-muted", ` · ${label}`)));
+    fill(
+      readout,
+      parts,
+      reading.labels.map((label) => h("span.tv-muted", ` · ${label}`)),
+    );
   }
 
   stage.element.onkeydown = (event) => {
@@ -234,7 +247,10 @@ export function mount(root, { state, ask, signal }) {
       return h(
         `button.tv-pill.${count ? `tv-${kind}` : ""}`,
         { type: "button", disabled: !count, title: count ? "Step through these" : null },
-        { onclick: (/** @type {MouseEvent} */ event) => send("step", { kind, backward: event.shiftKey }) },
+        {
+          onclick: (/** @type {MouseEvent} */ event) =>
+            send("step", { kind, backward: event.shiftKey }),
+        },
         isMany ? `${text} · ${share(count, overview.size)}` : text,
       );
     });
@@ -260,7 +276,10 @@ export function mount(root, { state, ask, signal }) {
     if (!state.frame) return;
     strips.draw(state);
     stage.draw(state.frame, state.selected?.cell ?? null);
-    fill(legend, drawShape(shape, state).map((line) => h("div", line)));
+    fill(
+      legend,
+      drawShape(shape, state).map((line) => h("div", line)),
+    );
   }
 
   /** @param {State} next */
@@ -276,7 +295,8 @@ export function mount(root, { state, ask, signal }) {
     const place = state.cursor && `${kind?.word} ${state.cursor.rank + 1} of ${kind?.count}`;
     current.textContent = place ?? `next ${kind?.word}`;
     const axis = state.facet !== null && !state.image ? state.facet : sliceAxis(state);
-    toggles.facet.hidden = axis === null || state.axes.length < 2 || state.overview.panes.length > 1;
+    toggles.facet.hidden =
+      axis === null || state.axes.length < 2 || state.overview.panes.length > 1;
     toggles.facet.textContent = `facet by ${state.overview.names[axis ?? 0] ?? `axis ${axis}`}`;
     toggles.image.hidden = state.image === null;
     const { shared, robust, log } = state.colouring;
@@ -301,9 +321,6 @@ function sliceAxis({ overview: { shape }, axes, facet }) {
   const axis = shape.findLastIndex((length, i) => length > 1 && !axes.includes(i) && i !== facet);
   return axis < 0 ? null : axis;
 }
-
-/** @param {State} state */
-const expression = ({ overview: { panes, name }, index }) => (panes.length > 1 ? `(${name.replace("−", "-")})` : name) + index;
 
 /**
  * Read a cell from the frame, if the frame is small enough to carry its exact values.

@@ -8,7 +8,7 @@ import { surface, token } from "./dom.js";
  * @typedef {object} Frame
  * @property {{title: string, index: (number | null)[], cells: Cells, curve: Uint8Array | null}[]} planes
  * @property {number} across
- * @property {{title: string, diverging: boolean, texts: string[]}[]} bars
+ * @property {{title: string, ramp: Cells["ramp"], texts: string[]}[]} bars
  * @property {Ruler} rows
  * @property {Ruler} columns
  */
@@ -78,11 +78,14 @@ export function drawFrame(canvas, frame, room) {
     Math.max(8, Math.max(TALLEST / down, across < frame.across ? 240 : 0) - (down > 1 ? GAP : 0)),
   );
   const labels = columns.ticks.map(([, text]) => text);
-  const slanted = labels.length * (widest(labels) + 4) > width && labels.some((text) => isNaN(+text));
+  const slanted =
+    labels.length * (widest(labels) + 4) > width && labels.some((text) => isNaN(+text));
   const top = 6 + (columns.ticks.length ? LINE + (slanted ? 0.6 * widest(labels) : 0) : 0);
   const boxes = planes.map((_, number) => ({
     x: Math.round(left + (number % across) * (width + GAP)),
-    y: Math.round(top + heading + curve + Math.floor(number / across) * (height + heading + curve + GAP)),
+    y: Math.round(
+      top + heading + curve + Math.floor(number / across) * (height + heading + curve + GAP),
+    ),
     width,
     height,
     rows: rows.cells,
@@ -94,7 +97,11 @@ export function drawFrame(canvas, frame, room) {
 
   const context = surface(canvas, room, floor + LINE + 4);
   const muted = token("muted");
-  Object.assign(context, { font: `11px ${token("mono")}`, fillStyle: muted, textBaseline: "middle" });
+  Object.assign(context, {
+    font: `11px ${token("mono")}`,
+    fillStyle: muted,
+    textBaseline: "middle",
+  });
   context.strokeStyle = token("line");
   for (const [number, box] of boxes.entries()) {
     const { title, cells, curve: levels } = planes[number];
@@ -168,7 +175,8 @@ function drawRowTicks(context, { ticks }, box) {
 function drawCurve(context, levels, flags, box) {
   const [line, dots] = [new Path2D(), new Path2D()];
   const pitch = box.width / box.columns;
-  const height = (/** @type {number} */ level) => box.y - GAP - ((CURVE - GAP) * level) / (LEVELS - 1);
+  const height = (/** @type {number} */ level) =>
+    box.y - GAP - ((CURVE - GAP) * level) / (LEVELS - 1);
   for (let cell = 0; cell < box.columns; cell++) {
     if (!(flags[cell] & HAS_VALUE)) continue;
     const [x, low] = [box.x + (cell + 0.5) * pitch, height(levels[cell])];
@@ -193,10 +201,11 @@ function drawCurve(context, levels, flags, box) {
  * @param {number} y
  * @param {number} height
  */
-function drawBar(context, { title, diverging, texts }, x, y, height) {
-  const colours = ramp(diverging);
+function drawBar(context, { title, ramp: name, texts }, x, y, height) {
+  const colours = ramp(name);
   const gradient = context.createLinearGradient(0, y + height, 0, y);
-  for (const share of [0, 0.5, 1]) gradient.addColorStop(share, `rgb(${colours[share * (LEVELS - 1)]})`);
+  for (const share of [0, 0.5, 1])
+    gradient.addColorStop(share, `rgb(${colours[share * (LEVELS - 1)]})`);
   context.save();
   context.fillText(title, x, y - LINE / 2);
   for (const [i, offset] of [height - 5, height / 2, 5].entries()) {

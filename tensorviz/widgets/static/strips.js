@@ -19,7 +19,10 @@ export function createStrips(overview, controls) {
   const axes = [...shape.keys()].filter((axis) => shape[axis] > 1 || shape.length <= MOST_AXES);
   const strips = axes.map((axis) => createStrip(overview, axis, controls));
   return {
-    element: h("div.tv-strips", strips.flatMap((strip) => strip.parts)),
+    element: h(
+      "div.tv-strips",
+      strips.flatMap((strip) => strip.parts),
+    ),
     /** @param {State} state */
     draw(state) {
       for (const strip of strips) strip.describe(state);
@@ -51,8 +54,16 @@ function createStrip(overview, axis, { send, slide }) {
     "aria-valuemin": 0,
     "aria-valuemax": length - 1,
   });
-  const box = h("input.tv-input", { type: "number", min: 0, max: length - 1, "aria-label": `Position on ${name}` });
-  const role = h("select.tv-input", { "aria-label": `Role of ${name}`, title: "What this axis does" });
+  const box = h("input.tv-input", {
+    type: "number",
+    min: 0,
+    max: length - 1,
+    "aria-label": `Position on ${name}`,
+  });
+  const role = h("select.tv-input", {
+    "aria-label": `Role of ${name}`,
+    title: "What this axis does",
+  });
   const label = h("span.tv-strip-label.tv-muted");
 
   /** @param {number} next */
@@ -62,7 +73,11 @@ function createStrip(overview, axis, { send, slide }) {
   }
   /** @param {PointerEvent} event */
   const under = (event) =>
-    clamp(Math.floor(((pointer(slider, event).x - PAD) / (slider.clientWidth - 2 * PAD)) * length), 0, length - 1);
+    clamp(
+      Math.floor(((pointer(slider, event).x - PAD) / (slider.clientWidth - 2 * PAD)) * length),
+      0,
+      length - 1,
+    );
 
   slider.onpointerdown = (event) => {
     slider.setPointerCapture(event.pointerId);
@@ -95,7 +110,13 @@ function createStrip(overview, axis, { send, slide }) {
   };
 
   return {
-    parts: [h("span.tv-strip-name", { title: `${name}: ${length}` }, name), slider, box, role, label],
+    parts: [
+      h("span.tv-strip-name", { title: `${name}: ${length}` }, name),
+      slider,
+      box,
+      role,
+      label,
+    ],
     slider,
     /** @param {State} next */
     describe(next) {
@@ -107,7 +128,11 @@ function createStrip(overview, axis, { send, slide }) {
       const isOnly = place >= 0 && state.axes.length === 1;
       const canFacet = place < 0 && state.axes.length === 2 && overview.panes.length === 1;
       const roles = isOnly ? ["cols"] : ["fixed", "rows", "cols", ...(canFacet ? ["facet"] : [])];
-      if (role.textContent !== roles.join("")) fill(role, roles.map((text) => h("option", text)));
+      if (role.textContent !== roles.join(""))
+        fill(
+          role,
+          roles.map((text) => h("option", text)),
+        );
       role.value = current;
       if (!slider.matches(":active")) position = first;
       box.disabled = current !== "fixed";
@@ -133,18 +158,30 @@ function createStrip(overview, axis, { send, slide }) {
         context.fillStyle = token(kind === "zero" ? "ink" : kind);
         for (const [bin, mark] of marks.entries()) {
           if (!mark) continue;
-          const [from, to] = [bin * step, Math.min((bin + 1) * step, length)].map((n) => Math.round(n * scale));
+          const [from, to] = [bin * step, Math.min((bin + 1) * step, length)].map((n) =>
+            Math.round(n * scale),
+          );
           // Where nearly every position holds some zeros, those that hold nothing else stand out.
           const pale = isCommon && mark === 1;
-          context.globalAlpha = pale ? 0.25 : 1;
-          context.fillRect(PAD + from, y, Math.max(to - from - (scale > 6 ? 1 : 0), pale ? 0 : 2), height);
+          context.globalAlpha = pale ? 0.16 : 1;
+          context.fillRect(
+            PAD + from,
+            y,
+            Math.max(to - from - (scale > 6 ? 1 : 0), pale ? 0 : 2),
+            height,
+          );
         }
       }
       const [first, last] = next.spans[axis];
       if (last - first + 1 === length && length > 1) return;
       const span = Math.max(4, (last - first + 1) * scale);
       Object.assign(context, { globalAlpha: 1, strokeStyle: token("accent"), lineWidth: 2 });
-      context.strokeRect(PAD + ((first + last + 1) / 2) * scale - span / 2 - 1, 1, span + 2, HEIGHT + 2 * PAD - 2);
+      context.strokeRect(
+        PAD + ((first + last + 1) / 2) * scale - span / 2 - 1,
+        1,
+        span + 2,
+        HEIGHT + 2 * PAD - 2,
+      );
     },
   };
 }
