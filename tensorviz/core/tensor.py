@@ -34,6 +34,7 @@ def _mask(compare: Callable[[Any, Any], Any], words: str) -> Callable[["Tensor",
         return result
 
     mask.__name__ = f"{words.replace(' ', '_')}_mask"
+    mask.__qualname__ = f"Tensor.{mask.__name__}"
     mask.__doc__ = f"Give 1 where this is {words} `other` and 0 elsewhere, in this tensor's dtype."
     return mask
 
@@ -44,6 +45,7 @@ def _in_place(method: Callable[..., "Tensor"]) -> Callable[..., "Tensor"]:
         return method(self, *args, **kwargs).copy_to(self)
 
     in_place.__name__ += "_"
+    in_place.__qualname__ += "_"
     in_place.__doc__ = f"Do `{method.__name__}` in place, or raise and leave the tensor unchanged."
     return in_place
 

@@ -52,12 +52,15 @@ class TensorValueError(BadValueError):
     ----------
     tensor
         What was checked; not a copy.
+    validator
+        The name of the validator that it failed.
     count, indices
         How many elements are invalid, and the first 1000 in C order, as a `(k, ndim)` array.
         A wrong shape blames no element.
     """
 
     tensor: Any
+    validator: str
     count: int
     indices: NDArray[np.int64]
     _mask: Mask | Callable[[], Mask]
@@ -143,6 +146,12 @@ class Validator(ABC):
         self._require(x)
         return x
 
+    def _error(self, message: str, x: Any, mask: Any, count: int, indices: Any) -> TensorValueError:
+        error = TensorValueError(message)
+        error.tensor, error.validator = x, self._name
+        error._mask, error.count, error.indices = mask, count, indices
+        return error
+
 
 class _Both(Validator):
     def __init__(self, first: Validator, second: Validator) -> None:
@@ -174,7 +183,7 @@ class _Shape(Validator):
         if mismatch := self._spec.mismatch(shape):
             message = f"Expected the shape {self._spec}, but got {shape}: {mismatch}."
             nowhere = np.empty((0, len(shape)), np.int64)
-            raise _error(message, x, np.broadcast_to(False, shape), 0, nowhere)
+            raise self._error(message, x, np.broadcast_to(False, shape), 0, nowhere)
 
 
 class _Values(Validator):
@@ -204,7 +213,7 @@ class _Values(Validator):
         if " at [" not in where:
             where += f", starting at {found.indices[0].tolist()}"
         message = f"{self._message}: in shape {found.shape}, {self._name} rejects {where}."
-        return _error(message, x, mask, found.count, found.indices)
+        return self._error(message, x, mask, found.count, found.indices)
 
     def _fix(self, x: Any) -> Any:
         if isinstance(self._policy, Raise):
@@ -353,12 +362,6 @@ def _name_of(f: Any) -> str:
     if not callable(f):
         raise BadTypeError(f"Cannot test with {f!r:.60}: give a function.")
     return getattr(f, "__name__", type(f).__name__)
-
-
-def _error(message: str, x: Any, mask: Any, count: int, indices: Any) -> TensorValueError:
-    error = TensorValueError(message)
-    error.tensor, error._mask, error.count, error.indices = x, mask, count, indices
-    return error
 
 
 NAN_CATCHER: Validator = _Special("NAN_CATCHER", "nan", Raise())
