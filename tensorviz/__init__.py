@@ -13,14 +13,19 @@ from tensorviz.core.tensor import Tensor
 from tensorviz.core.validators import TensorValueError
 
 if TYPE_CHECKING:
+    from tensorviz.tracing.origin import Origin
+    from tensorviz.tracing.running import trace
+    from tensorviz.tracing.trace import Trace
     from tensorviz.widgets.inspector import Inspector
     from tensorviz.widgets.show import plot, show
 
 __all__ = [
     "Inspector",
+    "Origin",
     "Tensor",
     "TensorValueError",
     "TensorvizError",
+    "Trace",
     "compare",
     "fillers",
     "locate",
@@ -28,12 +33,16 @@ __all__ = [
     "plot",
     "show",
     "summary",
+    "trace",
     "validators",
 ]
 
 # These are imported at first use, so that importing the package stays quick.
 _LAZY = {
     "Inspector": "tensorviz.widgets.inspector",
+    "Origin": "tensorviz.tracing.origin",
+    "Trace": "tensorviz.tracing.trace",
+    "trace": "tensorviz.tracing.running",
     "plot": "tensorviz.widgets.show",
     "show": "tensorviz.widgets.show",
 }
@@ -47,3 +56,8 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Add the cell magics. `%load_ext tensorviz` calls this."""
+    pkgutil.resolve_name("tensorviz.magics:register")(shell)

@@ -1,0 +1,127 @@
+"""The `tensorviz` command."""
+
+import argparse
+import ast
+import importlib.resources
+import importlib.util
+import os
+import signal
+import subprocess
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+from tensorviz.core.errors import BadValueError, TensorvizError
+
+__all__ = ["main"]
+
+_FOUND, _REFUSED = 1, 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv)
+    try:
+        status: int = options.command(options)
+    except TensorvizError as error:
+        print(f"tensorviz: {error}", file=sys.stderr)
+        return _REFUSED
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("tensorviz", description="A visual debugger for tensors.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    demo = commands.add_parser("demo", help="open the tour in JupyterLab")
+    demo.add_argument(
+        "--folder", type=Path, default=Path("tensorviz-demo"), help="where the copy goes"
+    )
+    demo.add_argument("--port", type=int, help="the port to listen on, on loopback")
+    demo.add_argument("--no-browser", action="store_true", help="only print the address")
+    demo.set_defaults(command=_demo)
+
+    trace = commands.add_parser(
+        "trace", help="run a script, and exit with 1 if it leaves a NaN or Inf"
+    )
+    trace.add_argument("--memory", type=float, metavar="BYTES", help="what the trace may hold")
+    trace.add_argument(
+        "--include", action="append", default=[], metavar="PACKAGE", help="trace inside it"
+    )
+    trace.add_argument("script", metavar="SCRIPT.py")
+    trace.add_argument("args", nargs=argparse.REMAINDER, metavar="ARGS")
+    trace.set_defaults(command=_trace)
+    return parser
+
+
+def _demo(options: argparse.Namespace) -> int:
+    if missing := [
+        name for name in ("jupyterlab", "sklearn") if not importlib.util.find_spec(name)
+    ]:
+        raise BadValueError(
+            f"The demo needs {' and '.join(missing)}. In the project's folder: pip install '.[lab]'"
+        )
+    notebook = options.folder.resolve() / "tour.ipynb"
+    try:
+        notebook.parent.mkdir(parents=True, exist_ok=True)
+        if not notebook.exists():
+            notebook.write_bytes(_tour())
+    except OSError as error:
+        raise BadValueError(f"Cannot write {notebook}: {error.strerror}. Try --folder.") from None
+    command = [sys.executable, "-m", "jupyterlab", notebook.name, "--ip=127.0.0.1"]
+    command += [f"--port={options.port}"] * (options.port is not None)
+    command += ["--no-browser"] * options.no_browser
+    command += ["--allow-root"]  # Containers run as root. The token still guards the server.
+    with subprocess.Popen(command, cwd=notebook.parent) as lab:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches JupyterLab by itself.
+        signal.signal(signal.SIGTERM, lambda *_: lab.terminate())
+    return lab.returncode
+
+
+def _tour() -> bytes:
+    """A wheel has the tour inside the package, and a checkout has it among the examples."""
+    shipped = importlib.resources.files("tensorviz") / "tour.ipynb"
+    source = shipped if shipped.is_file() else Path(__file__).parents[1] / "examples" / "tour.ipynb"
+    return source.read_bytes()
+
+
+def _trace(options: argparse.Namespace) -> int:
+    from tensorviz.tracing.running import DEFAULT_MEMORY, Run
+
+    file = os.path.abspath(options.script)
+    try:
+        source = Path(file).read_bytes()
+    except OSError as error:
+        raise BadValueError(f"Cannot read {options.script}: {error.strerror}.") from None
+    script = sys.modules["__main__"] = ModuleType("__main__")
+    script.__file__ = file
+    sys.argv = [options.script, *options.args]
+    sys.path[0] = os.path.dirname(os.path.realpath(file))
+    run = Run(
+        memory=DEFAULT_MEMORY if options.memory is None else options.memory, include=options.include
+    )
+    status, trace = 0, None
+    try:
+        trace = run.execute(ast.parse(source, file), file, vars(script), result=False)
+    except BaseException as error:
+        trace, status = getattr(error, "tensorviz_trace", None), _report(error, file)
+    if trace is None:
+        return status
+    sys.stdout.flush()
+    print(trace)
+    return status or _FOUND * bool(trace.origins())
+
+
+def _report(error: BaseException, file: str) -> int:
+    """Do what Python does with an exception that ends a script, and give the exit status."""
+    if isinstance(error, SystemExit):
+        if error.code is None or isinstance(error.code, int):
+            return error.code or 0
+        print(error.code, file=sys.stderr)
+        return 1
+    entry = error.__traceback__
+    while entry and entry.tb_frame.f_code.co_filename != file:
+        entry = entry.tb_next
+    traceback.print_exception(type(error), error, entry)
+    return 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1

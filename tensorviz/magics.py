@@ -1,0 +1,72 @@
+"""The cell magics that `%load_ext tensorviz` adds."""
+
+import ast
+import re
+from collections.abc import Callable
+from typing import Any
+
+from tensorviz.core.errors import BadValueError
+from tensorviz.tracing.running import Run
+from tensorviz.tracing.trace import Trace
+from tensorviz.widgets.show import show
+
+__all__ = ["register", "run_cell"]
+
+_FIRST_LINE = re.compile(r"(?:(\w+)\s*(?:,|$))?\s*(.*)")
+_OPTIONS = ("validators", "memory", "include")
+
+
+def register(shell: Any) -> None:
+    from IPython.core.magic import no_var_expand, output_can_be_silenced
+
+    def trace(line: str, cell: str) -> Any:
+        """Run the cell as usual, and show where its NaNs were born.
+
+        `%%trace t` also keeps the trace as `t`. The options of `tv.trace` may follow, as in
+        `%%trace t, memory=2**30`.
+        """
+        return run_cell(shell, "trace", line, cell, show)
+
+    for magic in (trace,):
+        shell.register_magic_function(no_var_expand(output_can_be_silenced(magic)), "cell")
+
+
+def run_cell(shell: Any, magic: str, line: str, cell: str, display: Callable[[Trace], None]) -> Any:
+    """Trace a cell, display the trace even if the cell raises, and give the cell's own result."""
+    name, options = _read_first_line(shell, magic, line)
+    run = Run(**options)
+    # Blank lines stand for the magic's own, so that line numbers are the ones in the editor.
+    padding = "\n" * (1 + cell[: len(cell) - len(cell.lstrip())].count("\n"))
+    source = padding + shell.transform_cell(cell)
+    count = shell.displayhook.prompt_count
+    file = shell.compile.cache(source, count, raw_code=f"%%{magic} {line}\n{cell}# {count}")
+    tree = shell.transform_ast(shell.compile.ast_parse(source, filename=file))
+    if shell.should_run_async(cell, transformed_cell=source):
+        raise BadValueError(f"%%{magic} cannot run a cell that awaits. Await in a cell before it.")
+    trace = None
+    try:
+        trace = run.execute(tree, file, shell.user_ns, shell.compile.flags)
+        return trace.result
+    except BaseException as error:
+        trace = getattr(error, "tensorviz_trace", None)
+        raise
+    finally:
+        if trace is not None:
+            if name:
+                shell.user_ns[name] = trace
+            display(trace)
+
+
+def _read_first_line(shell: Any, magic: str, line: str) -> tuple[str | None, dict[str, Any]]:
+    name, rest = _FIRST_LINE.match(line.strip()).groups()  # type: ignore[union-attr]
+    try:
+        call: Any = ast.parse(f"options({rest}\n)", mode="eval").body
+        understood = not call.args and all(keyword.arg in _OPTIONS for keyword in call.keywords)
+    except (SyntaxError, AttributeError):
+        understood = False
+    if not understood:
+        raise BadValueError(
+            f"Cannot read `%%{magic} {line}`. It takes a name for the trace, then any of "
+            f"{', '.join(_OPTIONS)}, as in `%%{magic} t, memory=2**30`."
+        )
+    return name, {each.arg: shell.ev(ast.unparse(each.value)) for each in call.keywords}

@@ -1,0 +1,223 @@
+"""The value that each live array holds now, through views and writes.
+
+An array is looked up by its identity, and its bytes are checked against the copy, so a write
+that the trace did not see is noticed. Views meet through their root, the array that owns the
+memory: a write to a view makes a new value of the root, and other views are then read from that.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from weakref import ref
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorviz.core.dtypes import is_numeric
+from tensorviz.ops.call import Operand
+from tensorviz.tracing.aliasing import Alias, Layout
+from tensorviz.tracing.history import History
+from tensorviz.tracing.places import Place
+from tensorviz.tracing.steps import NO_KEYWORDS, AliasStep, HiddenStep, Step, UnseenStep
+from tensorviz.tracing.values import Recipe, Value
+
+__all__ = ["Arrays"]
+
+Array = NDArray[Any]
+
+_SMALL = 2**12  # bytes: a larger array is not copied just because a part was read or written
+_LARGEST_SHARE = 1 / 4
+
+
+class Arrays:
+    def __init__(
+        self, history: History, introduce: Callable[[Any, Value, Place], None], eager: bool
+    ) -> None:
+        """`introduce` adds the step for an array that is met for the first time."""
+        self._history = history
+        self._introduce = introduce
+        self._known: dict[int, Value] = {}
+        self._largest = max(_SMALL, history.memory * _LARGEST_SHARE)
+        self.small = self._largest if eager else _SMALL
+        self.borrowed: list[Value] = []  # too large to copy: they hold the array itself for a step
+
+    def value(self, x: Array, place: Place, whole: bool = True) -> Value:
+        """Give the array's value. Without `whole`, a large array is not read."""
+        value = self._known.get(id(x))
+        if value is None or (live := value.live) is None or live() is not x:
+            return self._meet(x, place, whole)
+        if (parent := value.parent) is not None and parent.live is None:
+            return self._meet(x, place, whole)
+        if value.shape != x.shape or value.dtype != x.dtype:
+            return self._reinterpret(x, value, place)
+        if x.nbytes <= _SMALL:
+            if value.data == x.tobytes():
+                return value
+        elif (not whole and x.nbytes > self.small) or _same_bytes(value, x):
+            return value
+        return self._refresh(x, value, place)
+
+    def current(self, x: Array) -> Value | None:
+        """Give the value last bound to this very array, unchecked."""
+        value = self._known.get(id(x))
+        return value if value and value.live and value.live() is x else None
+
+    def shares_known_memory(self, x: Array) -> bool:
+        return self.current(_root(x)) is not None
+
+    def changed(self, x: Array, value: Value) -> bool:
+        """Tell whether an array no longer holds a value that was just read from it."""
+        if type(value.data) is bytes:
+            return not _same_bytes(value, x)
+        return not value.agrees_with(Value(x.shape, x.dtype, x))
+
+    def capture(self, x: Array) -> Value:
+        """Make a value of the array's numbers."""
+        size = x.nbytes
+        if size <= _SMALL:
+            self._history.weight += size
+            return Value(x.shape, x.dtype, x.tobytes())
+        value = Value(x.shape, x.dtype)
+        if size > self._largest:
+            value.data = x
+            value.release()
+            value.data = x
+            self.borrowed.append(value)
+        else:
+            self._history.weight += size
+            value.order = "F" if x.flags.fnc else "C"
+            value.data = x.tobytes("A")
+        return value
+
+    def capture_view(self, x: Array, source: Array, value: Value) -> Value:
+        """Make a value of an array that may view `source`, without reading much."""
+        if x.nbytes <= self.small or _root(x) is not _root(source) or x.dtype != source.dtype:
+            return self.capture(x)
+        return _derive(x, [value], Alias([Layout.of(source)], Layout.of(x)))
+
+    def capture_write(self, x: Array, step: Step, key: Any) -> Value:
+        """Make a value of an array in which `step` has just assigned `x[key]`."""
+        if x.nbytes <= self.small:
+            return self.capture(x)
+        value = Value(x.shape, x.dtype)
+        value.patch = self.capture(np.asarray(x[key]))
+        keys = Step(
+            step.place, step.name, step.args, NO_KEYWORDS, step.inputs
+        )  # no outputs: no cycle
+        value.recipe = Recipe(step.inputs[0], partial(_assign, keys, value.patch), in_place=True)
+        return value
+
+    def bind(self, x: Array, value: Value, place: Place, written: bool = True) -> None:
+        """Note that `x` now holds a value which a step has just given it."""
+        key = id(x)
+        old = self._known.get(key)
+        if old is None or old.live is None:
+            written = False
+        else:
+            written = written and old.live() is x
+            old.live = None
+            if old.data is x:
+                old.data = None
+        value.live = ref(x)
+        self._known[key] = value
+        if x.base is not None and (root := _root(x)) is not x:
+            value.parent = self._tie(x, value, root, place, written)
+
+    def forget(self, x: Array) -> None:
+        """Drop our weak reference, which would make `x.resize` refuse."""
+        if value := self._known.pop(id(x), None):
+            value.live = None
+
+    def prune(self) -> None:
+        self._known = {key: value for key, value in self._known.items() if value.alive}
+
+    def _tie(self, x: Array, value: Value, root: Array, place: Place, written: bool) -> Value:
+        """Give the root's value, once it includes what a view was given."""
+        whole = self.current(root)
+        if whole is None or whole.shape != root.shape:
+            whole, written = Value(root.shape, root.dtype), True
+            self._introduce(x, whole, place)
+        if not written:
+            return whole
+        alias = Alias([Layout.of(root), Layout.of(x)], Layout.of(root))
+        after = self._copy_or_derive(root, [whole, value], alias, False)
+        self._add(AliasStep(place, (whole, value), alias), root, after, written=False)
+        return after
+
+    def _meet(self, x: Array, place: Place, whole: bool) -> Value:
+        """Give a value to an array that is new, or that views one which was written since."""
+        root = _root(x)
+        if root is not x and self.current(root):
+            source = self.value(root, place, whole=False)
+            alias = Alias([Layout.of(root)], Layout.of(x))
+            value = self._copy_or_derive(x, [source], alias, whole)
+            return self._add(AliasStep(place, (source,), alias), x, value, written=False)
+        value = self.capture(x) if whole or x.nbytes <= self._largest else Value(x.shape, x.dtype)
+        self._introduce(x, value, place)
+        self.bind(x, value, place, written=False)
+        return value
+
+    def _copy_or_derive(self, x: Array, parts: list[Value], alias: Alias, whole: bool) -> Value:
+        plain = all(part.dtype == x.dtype for part in parts) and alias.aligned
+        if whole or x.nbytes <= self.small or (not plain and x.nbytes <= self._largest):
+            return self.capture(x)
+        return _derive(x, parts, alias) if plain else Value(x.shape, x.dtype)
+
+    def _refresh(self, x: Array, value: Value, place: Place) -> Value:
+        """Read an array whose copy is missing or differs."""
+        fresh = self.capture(x)
+        if type(value.data) is bytes or not value.agrees_with(fresh):
+            return self._add(UnseenStep(place, value), x, fresh, written=True)
+        value.refill(fresh)
+        if fresh.data is x:
+            self.borrowed.append(value)
+        return value
+
+    def _reinterpret(self, x: Array, value: Value, place: Place) -> Value:
+        """Follow an assignment to `x.shape` or `x.dtype`."""
+        if value.size != x.size or value.dtype != x.dtype:
+            self.forget(x)
+            return self._meet(x, place, whole=True)
+        step = HiddenStep(place, "numpy.reshape", (Operand(0), x.shape), NO_KEYWORDS, (value,))
+        return self._add(step, x, self.capture(x), written=False)
+
+    def _add(self, step: Step, x: Array, value: Value, written: bool) -> Value:
+        step.outputs = (value,)
+        self._history.add(step)
+        self.bind(x, value, step.place, written)
+        return value
+
+
+def _root(x: Array) -> Array:
+    root, base = x, x.base
+    while base is not None:
+        if type(base).__name__ == "DummyArray":  # What `as_strided` puts between.
+            base = base.base
+        if not isinstance(base, np.ndarray) or not is_numeric(base.dtype):
+            break
+        root, base = base if type(base) in (np.ndarray, np.memmap) else root, base.base
+    return root
+
+
+def _same_bytes(value: Value, x: Array) -> bool:
+    if type(value.data) is not bytes:
+        return value.data is x
+    ordered = x.T if value.order == "F" else x
+    # `startswith` compares with a buffer at memory speed, and copies nothing.
+    buffer: Any = ordered if ordered.flags.c_contiguous else ordered.tobytes()
+    return len(value.data) == x.nbytes and value.data.startswith(buffer)
+
+
+def _derive(x: Array, parts: list[Value], alias: Alias) -> Value:
+    value = Value(x.shape, x.dtype)
+    value.recipe = Recipe(parts[0], partial(_carry, alias, parts[1:]))
+    return value
+
+
+def _carry(alias: Alias, others: list[Value], array: Array) -> Array:
+    return alias.carry([array, *(other.load() for other in others)], array.dtype)
+
+
+def _assign(step: Step, patch: Value, array: Array) -> Array:
+    array[step.decode(step.args[1])] = patch.load()
+    return array

@@ -1,0 +1,58 @@
+"""The frameworks that have their own recorder, each loaded only when the user has imported it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from tensorviz.tracing.places import Place
+from tensorviz.tracing.values import Value
+
+if TYPE_CHECKING:
+    from tensorviz.tracing.listener import Listener
+
+__all__ = ["RECORDERS", "Finish", "Framework", "framework_of"]
+
+Finish = Callable[[Any], None]
+
+# By the top-level package of an object's class: where its recorder is, as "module:class".
+RECORDERS: dict[str, str] = {}
+
+
+def framework_of(cls: type) -> str | None:
+    """Give the recorder of the framework that a class, or one of its bases, comes from."""
+    packages = (str(base.__module__).partition(".")[0] for base in cls.__mro__)
+    return next((RECORDERS[package] for package in packages if package in RECORDERS), None)
+
+
+class Framework(ABC):
+    """Translates one framework's ops into steps."""
+
+    def __init__(self, listener: "Listener") -> None:
+        self.listener = listener
+        self.recorder = listener.recorder
+
+    @abstractmethod
+    def recording(self) -> AbstractContextManager[object]:
+        """Hook into the framework for the rest of the trace."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Make the values safe to keep, now that the traced code has ended."""
+
+    @abstractmethod
+    def value(self, tensor: Any, place: Place) -> Value | None:
+        """Give the value that one of its tensors now holds, or `None` for any other object."""
+
+    @abstractmethod
+    def begin(
+        self,
+        place: Place,
+        op: str | Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+    ) -> Finish | None:
+        """Hear of an op in the user's code that involves the framework, before it runs.
+
+        `op` is the callee, or for an operator a name such as `"numpy.add"`. Return what is to be
+        called with the result.
+        """

@@ -1,0 +1,123 @@
+"""What rewritten code calls. Each hook tells this thread's listener, if there is one.
+
+A hook that begins an op leaves the operands on a stack, and the user's frame pops them again at
+once to run the op. Without a listener that is all, so rewritten code which outlives its trace, or
+runs on another thread, behaves like the original.
+"""
+
+import operator
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tensorviz.tracing.places import Place
+
+if TYPE_CHECKING:
+    from tensorviz.tracing.listener import Listener
+
+__all__ = ["HOOKS", "Mark"]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Mark:
+    """What is known of an op before it runs. A call's operands end with its keywords' values."""
+
+    place: Place
+    name: str = ""
+    starred: Sequence[bool] = ()
+    keywords: Sequence[str | None] = ()
+
+
+class Hooks(threading.local):
+    listener: "Listener | None" = None
+
+    # Functions written in C, so that the op runs directly below the user's frame.
+    iadd, isub, imul, itruediv = operator.iadd, operator.isub, operator.imul, operator.itruediv
+    ifloordiv, imod, ipow = operator.ifloordiv, operator.imod, operator.ipow
+    imatmul, iand, ior, ixor = operator.imatmul, operator.iand, operator.ior, operator.ixor
+    ilshift, irshift = operator.ilshift, operator.irshift
+    setitem, setattr = operator.setitem, setattr
+
+    def __init__(self) -> None:
+        stack: list[Any] = []
+        self.push, self.pop = stack.extend, stack.pop
+
+    def __reduce__(self) -> str:
+        return "HOOKS"
+
+    def unary(self, mark: Mark, a: Any) -> Any:
+        pending = (listener := self.listener) and listener.unary(mark, a)
+        self.push((a,))
+        return pending
+
+    def binary(self, mark: Mark, a: Any, b: Any) -> Any:
+        pending = (listener := self.listener) and listener.binary(mark, a, b)
+        self.push((b, a))
+        return pending
+
+    def get(self, mark: Mark, owner: Any, key: Any) -> Any:
+        pending = (listener := self.listener) and listener.get(mark, owner, key)
+        self.push((key, owner))
+        return pending
+
+    def put(self, mark: Mark, value: Any, owner: Any, key: Any) -> Any:
+        pending = (listener := self.listener) and listener.put(mark, owner, key, value)
+        self.push((value, key, owner))
+        return pending
+
+    def call(self, mark: Mark, function: Any, *operands: Any) -> Any:
+        pending = None
+        if listener := self.listener:
+            pending, operands = listener.call(mark, function, operands)
+        self.push((*operands[::-1], function))
+        return pending
+
+    def done(self, pending: Any, result: Any) -> Any:
+        if pending is not None and (listener := self.listener):
+            listener.done(pending, result)
+        return result
+
+    def leave(self, mark: Mark, result: Any) -> Any:
+        if listener := self.listener:
+            listener.leave(mark, result)
+        return result
+
+    def show(self, formatted: Any) -> Any:
+        if listener := self.listener:
+            listener.show(formatted)
+        return formatted
+
+    def iterate(self, mark: Mark, iterable: Any) -> Any:
+        return listener.iterate(mark, iterable) if (listener := self.listener) else iterable
+
+    def target(self, mark: Mark, owner: Any) -> Any:
+        """Stand in for an array that is one of several targets, as in `a[i], a[j] = ...`."""
+        listener = self.listener
+        return _Target(mark, owner) if listener and listener.records_writes(owner) else owner
+
+    def keep(self, owner: Any, key: Any) -> tuple[Any, Any]:
+        """Evaluate the target of `owner[key] += ...` once, for the read and for the write."""
+        self.push((key, owner))
+        return owner, key
+
+    def put_back(self, mark: Mark, kept: tuple[Any, Any], value: Any) -> Any:
+        return self.put(mark, value, *kept)
+
+    def keep_owner(self, owner: Any) -> Any:
+        self.push((owner,))
+        return owner
+
+
+@dataclass
+class _Target:
+    mark: Mark
+    owner: Any
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        pending = HOOKS.put(self.mark, value, self.owner, key)
+        operator.setitem(HOOKS.pop(), HOOKS.pop(), HOOKS.pop())
+        HOOKS.done(pending, None)
+
+
+HOOKS = Hooks()

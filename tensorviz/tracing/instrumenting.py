@@ -1,0 +1,234 @@
+"""Find the user's functions, and give each its reporting twin's code while a trace runs."""
+
+import functools
+import sys
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from tensorviz.tracing.compiling import twin_of
+from tensorviz.tracing.kinds import KIND, Kind, attributes
+from tensorviz.tracing.places import UserCode
+
+__all__ = ["Instrumenter"]
+
+_MOST_OBJECTS = 20_000
+_LIBRARY_DEPTH = 4
+_HEAP_TYPE = 2**9
+_Found = tuple[str, Any]
+
+# Traces may nest or run side by side: the last one to let go of a function restores it.
+_swaps: dict[FunctionType, tuple[CodeType, CodeType, set[int]]] = {}
+_swaps_lock = threading.RLock()
+
+
+class Instrumenter:
+    """Swaps code in as functions come into reach, and notes the tensors that were there first."""
+
+    def __init__(self, user_code: UserCode) -> None:
+        self.user_code = user_code
+        self.traced: dict[FunctionType, bool] = {}
+        self._seen: dict[int, Any] = {}  # classes and code, held so that their ids stay theirs
+        self._older: dict[int, tuple[Any, str]] = {}
+
+    def instrument(self, function: FunctionType) -> bool:
+        """Make a function report, if it is the user's and its source can be had."""
+        if function not in self.traced:
+            self._search(self._swap(function), older=True)
+        return self.traced.get(function, False)
+
+    def discover(self, named: Iterable[_Found], older: bool = False) -> None:
+        """Instrument all that a library could call through these objects.
+
+        With `older`, the tensors among them are noted as having been there before the trace.
+        """
+        self._search(named, older, _MOST_OBJECTS if older else 256)
+
+    def is_users(self, cls: type) -> bool:
+        """Tell whether a class has methods of the user's, and make those report."""
+        if id(cls) not in self._seen:
+            self._search([(cls.__name__, cls)], older=True)
+        return bool(self._seen[id(cls)][1])
+
+    def older_name(self, tensor: Any) -> str | None:
+        """Give the name under which a tensor was in reach before the trace, if it was."""
+        held, name = self._older.get(id(tensor), (None, None))
+        return name if (held() if type(held) is weakref.ref else held) is tensor else None
+
+    def forget(self, tensor: Any) -> None:
+        self._older.pop(id(tensor), None)
+
+    def exempt(self, function: Any) -> None:
+        """Leave a function as it is, because a compiler is going to read its bytecode."""
+        if type(function) is FunctionType:
+            self._restore(function)
+            self.traced[function] = False
+
+    def restore(self) -> None:
+        """Give every function its own code back."""
+        for function in self.traced:
+            self._restore(function)
+        self.traced.clear()
+        self._seen.clear()
+
+    def _restore(self, function: FunctionType) -> None:
+        with _swaps_lock:
+            if function in _swaps:
+                original, twin, holders = _swaps[function]
+                holders.discard(id(self))
+                if not holders:
+                    if function.__code__ is twin:
+                        function.__code__ = original
+                    del _swaps[function]
+
+    def _swap(self, function: FunctionType) -> list[_Found]:
+        """Swap the twin in, and give what the function can reach by name."""
+        if not self.user_code[function.__code__.co_filename]:
+            return []
+        with _swaps_lock:
+            code = _swaps[function][0] if function in _swaps else function.__code__
+            twin = _swaps[function][1] if function in _swaps else twin_of(function)
+            self.traced[function] = twin is not None
+            if twin is None:
+                return []
+            _swaps.setdefault(function, (code, twin, set()))[2].add(id(self))
+            function.__code__ = twin
+        if len(self.traced) % 2**12 == 0:
+            self._drop_closures()
+        if id(code) in self._seen:
+            return [(name, each) for name, each in _enclosed(function) if callable(each)]
+        self._seen[id(code)] = code
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        named = self.named_in(code, function.__globals__)
+        return [*named, *_enclosed(function), *(("", each) for each in defaults)]
+
+    def _drop_closures(self) -> None:
+        """Let go of functions made in a loop. Any that is called again is swapped again."""
+        for function in [f for f, traced in self.traced.items() if traced and _is_local(f)][:-256]:
+            self._restore(function)
+            del self.traced[function]
+
+    def named_in(self, code: CodeType, namespace: dict[str, Any]) -> list[_Found]:
+        """Give the globals that code names. Plain functions wait until they are called."""
+        names = set(_names(code))
+        found = [(name, namespace[name]) for name in sorted(names & namespace.keys())]
+        for prefix, module in list(found):
+            if (
+                type(module) is ModuleType
+                and self.user_code[vars(module).get("__file__") or __file__]
+            ):
+                found += [
+                    (f"{prefix}.{n}", vars(module)[n]) for n in sorted(names & vars(module).keys())
+                ]
+        return [
+            (name, each)
+            for name, each in found
+            if type(each) is not FunctionType or not self.user_code[each.__code__.co_filename]
+        ]
+
+    def _search(self, named: Iterable[_Found], older: bool, budget: int = _MOST_OBJECTS) -> None:
+        queue = deque((name, each, 0) for name, each in named)
+        visited: dict[int, Any] = {}
+        while queue and len(visited) < budget:
+            name, each, depth = queue.popleft()
+            if id(each) in visited:
+                continue
+            visited[id(each)] = each
+            kind = KIND[type(each)]
+            if older and kind not in (Kind.PLAIN, Kind.OTHER) and id(each) not in self._older:
+                weak = type(each).__weakrefoffset__
+                if weak or kind is not Kind.SEQUENCE or _holds_numbers(each):
+                    self._older[id(each)] = (weakref.ref(each) if weak else each, name)
+            depth += kind is Kind.OTHER and not self.user_code[_file_of(type(each))]
+            if depth <= _LIBRARY_DEPTH:
+                parts = islice(self._parts(name, each, kind), max(0, budget - len(queue)))
+                queue.extend((part_name, part, depth) for part_name, part in parts)
+
+    def _parts(self, name: str, each: Any, kind: Kind) -> Iterator[_Found]:
+        cls = type(each)
+        if cls is FunctionType:
+            if each not in self.traced:
+                yield from self._swap(each)
+                if each not in self.traced and "__wrapped__" in vars(each):
+                    yield name, each.__wrapped__
+        elif cls is MethodType:
+            yield from (("self", each.__self__), (name, each.__func__))
+        elif issubclass(cls, type):
+            if id(each) not in self._seen:
+                yield from self._members(each)
+        elif cls is property:
+            yield from ((name, accessor) for accessor in (each.fget, each.fset, each.fdel))
+        elif cls in (staticmethod, classmethod):
+            yield name, each.__func__
+        elif issubclass(cls, functools.partial):
+            yield from ((name, part) for part in (each.func, each.args, each.keywords))
+        elif cls.__module__.startswith("numba."):
+            self.exempt(attributes(each).get("py_func"))
+        elif cls.__module__.startswith("tensorviz.") and kind is Kind.OTHER:
+            return
+        elif kind is not Kind.PLAIN and not issubclass(cls, ModuleType):
+            if issubclass(cls, dict):
+                yield from ((_item(name, key), value) for key, value in list(dict.items(each)))
+            elif issubclass(cls, list | tuple | deque) and not _holds_numbers(each):
+                base: Any = next(base for base in (list, tuple, deque) if issubclass(cls, base))
+                yield from ((f"{name}[{i}]", item) for i, item in enumerate(base.__iter__(each)))
+            elif kind is Kind.WRAPPER and not each.is_placeholder:
+                yield name, each.array
+            yield cls.__name__, cls
+            yield from ((f"{name}.{key}", value) for key, value in list(attributes(each).items()))
+
+    def _members(self, cls: type) -> list[_Found]:
+        members = [
+            (f"{base.__name__}.{name}", member)
+            for base in cls.__mro__
+            if self.user_code[_file_of(base)]
+            for name, member in vars(base).items()
+        ]
+        self._seen[id(cls)] = (cls, self.user_code[_file_of(cls)])
+        return members
+
+
+def _file_of(cls: type) -> str:
+    """Give the file that defines a class, as far as that tells whether it is the user's."""
+    module = str(cls.__module__)
+    if file := getattr(sys.modules.get(module), "__file__", None):
+        return str(file)
+    built_in = module in sys.builtin_module_names or not cls.__flags__ & _HEAP_TYPE
+    methods = [member for member in vars(cls).values() if type(member) is FunctionType]
+    return methods[0].__code__.co_filename if methods else __file__ if built_in else "<unknown>"
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from _names(constant)
+
+
+def _enclosed(function: FunctionType) -> Iterator[_Found]:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            yield name, cell.cell_contents
+        except ValueError:  # Not assigned yet.
+            continue
+
+
+def _is_local(function: FunctionType) -> bool:
+    return "<locals>" in function.__qualname__
+
+
+def _holds_numbers(sequence: Any) -> bool:
+    """Tell, by its first item, whether a list is a tensor's worth of Python numbers."""
+    for _ in range(32):
+        if type(sequence) is not list or not sequence:
+            break
+        sequence = sequence[0]
+    return type(sequence) in (float, int)
+
+
+def _item(name: str, key: Any) -> str:
+    return f"{name}[{key!r}]" if type(key) in (str, int) else f"{name}[…]"

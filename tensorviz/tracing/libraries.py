@@ -1,0 +1,153 @@
+"""A call into a library: one step, from the tensors that went in to those that came out."""
+
+import cmath
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from tensorviz.tracing.kinds import KIND, TENSORS, Kind, contents, is_stateless
+from tensorviz.tracing.operands import OPERAND, Operands
+from tensorviz.tracing.places import Place
+from tensorviz.tracing.recorder import Recorder, is_shared
+from tensorviz.tracing.steps import OpaqueStep, Step
+from tensorviz.tracing.values import Value
+
+__all__ = ["LibraryCall"]
+
+_MOST_ITEMS = 256  # per container, so that a call in a loop does not cost its arguments' length
+_DEEPEST = 3
+
+
+class LibraryCall:
+    """Begun before the call, and called with its result."""
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        place: Place,
+        name: str,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        whole: bool = True,
+    ) -> None:
+        self._recorder = recorder
+        self._inputs: list[Value] = []
+        self._passed: dict[int, tuple[Any, Value]] = {}
+        self._owners: list[Any] = []
+        self._returned: int | None = None
+        self._whole = whole
+        self._step = recorder.running = OpaqueStep(place, name, (), {}, self._inputs)
+        self._step.by_name = True
+        self._step.args = tuple(self._argument(x) for x in args)
+        self._step.kwargs = {key: self._argument(x) for key, x in kwargs.items()}
+        self._outer: LibraryCall | None = recorder.library
+        recorder.library = self
+
+    def hear_return(self, result: Any, frame: FrameType) -> None:
+        """Take a bad result that a callback hands to the library as one more input."""
+        caller = frame.f_back
+        if caller is None or self._recorder.instrumenter.user_code[caller.f_code.co_filename]:
+            return
+        for x in _tensors([result], _MOST_ITEMS):
+            if (value := self._recorder.current(x)) and not value.finite:
+                # The first one is the likeliest cause, and of the rest one per kind is enough.
+                kinds = {cmath.isnan(each.peak) for each in self._inputs[self._returned or 0 :]}
+                if self._returned is None or cmath.isnan(value.peak) not in kinds:
+                    self._returned = len(self._inputs) if self._returned is None else self._returned
+                    self._inputs.append(value)
+
+    def __call__(self, result: Any) -> None:
+        recorder = self._recorder
+        recorder.library = self._outer
+        made = {id(x): x for x in _tensors([result], sys.maxsize) if self._is_new(x, x is result)}
+        made |= {id(x): x for x in _tensors(self._owners, _MOST_ITEMS) if self._is_new(x, False)}
+        written = [
+            x for x, value in self._passed.values() if self._whole and self._changed(x, value)
+        ]
+        recorder.record(self._step, [*made.values(), *written])
+        if not self._step.outputs:
+            for value in self._inputs:
+                value.shown = True
+
+    def _argument(self, x: Any) -> Any:
+        kind, recorder, place = KIND[type(x)], self._recorder, self._step.place
+        if kind is Kind.PLAIN or is_shared(x):
+            return x
+        if kind is Kind.SEQUENCE and len(x) <= _MOST_ITEMS and _is_flat(x):
+            return Operands(recorder, place, self._inputs).encode(x)
+        if value := recorder.value(x, place, self._whole):
+            return self._add(x, value)
+        if kind is not Kind.FLOAT:
+            self._look_inside(x, kind)
+        return x if kind is Kind.FLOAT else None
+
+    def _look_inside(self, x: Any, kind: Kind) -> None:
+        recorder, place = self._recorder, self._step.place
+        container = kind is Kind.SEQUENCE or kind is Kind.MAPPING
+        for part in _tensors([x], _MOST_ITEMS):
+            # What an object holds is not read again at each call: it may be a whole data set.
+            if (container or recorder.current(part)) and (
+                v := recorder.value(part, place, container)
+            ):
+                self._add(part, v) if container else self._inputs.append(v)
+        stateless = is_stateless(x)
+        if not container and not stateless:
+            self._owners.append(x)
+        if (len(x) > _MOST_ITEMS) if container else not stateless:
+            self._step.doubt = (
+                f"it may already have been inside the {type(x).__name__} that was passed"
+            )
+
+    def _add(self, x: Any, value: Value) -> Any:
+        self._inputs.append(value)
+        self._passed[id(x)] = (x, value)
+        return OPERAND(len(self._inputs) - 1)
+
+    def _is_new(self, x: Any, is_result: bool) -> bool:
+        kind, recorder = KIND[type(x)], self._recorder
+        if id(x) in self._passed or recorder.current(x):
+            return False
+        if kind is Kind.FLOAT:
+            return not is_shared(x) and (
+                not cmath.isfinite(x) or (is_result and bool(self._inputs))
+            )
+        if recorder.instrumenter.older_name(x) is not None:
+            return False
+        # A view of a known array needs no step: its elements are that array's.
+        return kind is not Kind.ARRAY or not recorder.arrays.shares_known_memory(x)
+
+    def _changed(self, x: Any, value: Value) -> bool:
+        if (
+            KIND[type(x)] not in (Kind.ARRAY, Kind.WRAPPER)
+            or self._recorder.current(x) is not value
+        ):
+            return False
+        return self._recorder.arrays.changed(np.asarray(x), value)
+
+    def calling(self) -> Step | None:
+        """Give the step while the call is running. If it raised, nothing told us that it ended."""
+        place, user_code = self._step.place, self._recorder.instrumenter.user_code
+        frame = user_code.innermost(sys._getframe())
+        while frame := frame and frame.f_back:
+            if frame.f_code.co_filename == place.file and frame.f_lineno == place.line:
+                return self._step
+        self._recorder.library = self._outer
+        return self._outer.calling() if self._outer else None
+
+
+def _tensors(objects: Iterable[Any], most: int, depth: int = 0) -> Iterator[Any]:
+    """Yield the tensors and floats in containers and attributes, a few levels deep."""
+    for x in objects:
+        kind = KIND[type(x)]
+        if kind in TENSORS or kind is Kind.FLOAT:
+            yield x
+        elif kind is not Kind.PLAIN and kind is not Kind.FRAMEWORK and depth < _DEEPEST:
+            inner = most if depth == 0 or kind is Kind.SEQUENCE else _MOST_ITEMS
+            yield from _tensors(contents(x, inner), inner, depth + 1 + (kind is Kind.OTHER))
+
+
+def _is_flat(items: Any) -> bool:
+    return all(KIND[type(item)] in (Kind.PLAIN, Kind.FLOAT, Kind.SCALAR) for item in items)

@@ -1,0 +1,267 @@
+"""Decide what each op in the user's code is: a ruled op, a library call, a framework's, or none."""
+
+import pkgutil
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from types import FunctionType, GeneratorType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorviz.ops import Node, Op, has_rule, identify
+from tensorviz.tracing.callees import ITERATING, is_lasting, name_of, unbind
+from tensorviz.tracing.frameworks import RECORDERS, Framework, framework_of
+from tensorviz.tracing.hooks import HOOKS, Mark
+from tensorviz.tracing.kinds import KIND, TENSORS, Kind, array_in, is_container, is_stateless
+from tensorviz.tracing.libraries import LibraryCall
+from tensorviz.tracing.operands import OPERAND, Operands
+from tensorviz.tracing.places import Place
+from tensorviz.tracing.recorder import Recorder
+from tensorviz.tracing.ruled import RuledOps
+from tensorviz.tracing.steps import NO_KEYWORDS, Step
+from tensorviz.tracing.values import Value
+
+__all__ = ["Listener"]
+
+Arguments = tuple[Any, ...]
+
+ARRAY, FLOAT, FRAMEWORK, OTHER = Kind.ARRAY, Kind.FLOAT, Kind.FRAMEWORK, Kind.OTHER
+_PAIR = (OPERAND(0), OPERAND(1))
+_INERT = frozenset({Kind.PLAIN, Kind.SEQUENCE, Kind.MAPPING})
+_CONSUMING = {"builtins.sum", "math.fsum", "math.prod", "numpy.fromiter"}
+_LAZY = (GeneratorType, map, filter)
+_LEAVES = TENSORS | {Kind.PLAIN, FLOAT}
+_PRINTING = {id(function) for function in (print, str, repr, format, str.format)}
+_COMPILERS = ("numba.", "tensorviz.")
+
+
+class Listener:
+    """Its methods hear of an op before it runs, and return what `done` needs afterwards."""
+
+    def __init__(self, recorder: Recorder, exits: ExitStack) -> None:
+        self.recorder = recorder
+        self.left: Place | None = None  # the last `return`
+        self.frameworks: dict[str, Framework] = {}
+        self._instrumenter = recorder.instrumenter
+        self._arrays = recorder.arrays
+        self._ruled = RuledOps(recorder)
+        self._exits = exits
+        self._names: dict[int, tuple[Any, str, str | None]] = {}
+        recorder.framework_value = self._framework_value
+
+    def framework(self, recorder: str) -> Framework:
+        """Give one of `RECORDERS`, and start it if this is the first need of it."""
+        if recorder not in self.frameworks:
+            self.frameworks[recorder] = pkgutil.resolve_name(recorder)(self)
+            self._exits.enter_context(self.frameworks[recorder].recording())
+        return self.frameworks[recorder]
+
+    def binary(self, mark: Mark, a: Any, b: Any) -> Any:
+        left, right = KIND[type(a)], KIND[type(b)]
+        if left is ARRAY and right is ARRAY and a.dtype.kind == "f" and b.dtype.kind == "f":
+            value, place = self._arrays.value, mark.place
+            inputs = (value(a, place), value(b, place))
+            step = self.recorder.running = Step(place, mark.name, _PAIR, NO_KEYWORDS, inputs)
+            return step
+        if left in _INERT and right in _INERT:
+            return self.show(*b) if type(a) is str and type(b) is tuple else None
+        if left is FRAMEWORK or right is FRAMEWORK:
+            return self._hand_over(a if left is FRAMEWORK else b, mark.place, mark.name, (a, b))
+        if left is OTHER or right is OTHER:
+            return self._library_operator(mark, a if left is OTHER else b, (a, b))
+        if isinstance(a, str | bytes):
+            return self.show(b)
+        # Nothing may hold the operands now, or NumPy could not reuse a temporary for the result.
+        operands = Operands(self.recorder, mark.place)
+        return operands.step(mark.name, (operands.encode(a), operands.encode(b)), NO_KEYWORDS)
+
+    def unary(self, mark: Mark, a: Any) -> Any:
+        kind = KIND[type(a)]
+        if kind is FRAMEWORK:
+            return self._hand_over(a, mark.place, mark.name, (a,))
+        if kind in TENSORS or (kind is FLOAT and self.recorder.current(a)):
+            return self._ruled.begin(mark.place, mark.name, (a,), NO_KEYWORDS)
+        return None
+
+    def get(self, mark: Mark, owner: Any, key: Any) -> Any:
+        kind = KIND[type(owner)]
+        if kind in _INERT:
+            return None
+        if kind is FRAMEWORK:
+            return self._hand_over(owner, mark.place, mark.name, (owner, key))
+        if array_in(owner) is not None:
+            return self._ruled.begin(mark.place, mark.name, (owner, key), NO_KEYWORDS)
+        return self._library_operator(mark, owner, (owner, key), whole=False)
+
+    def put(self, mark: Mark, owner: Any, key: Any, value: Any) -> Any:
+        kind = KIND[type(owner)]
+        if kind is FRAMEWORK:
+            return self._hand_over(owner, mark.place, mark.name, (owner, key, value))
+        if (array := array_in(owner)) is not None:
+            return self._ruled.begin_assignment(mark.place, array, key, value)
+        if kind is Kind.FOREIGN and KIND[type(value)] in TENSORS:
+            return self._ruled.begin(mark.place, mark.name, (owner, None, value), NO_KEYWORDS)
+        return None
+
+    def records_writes(self, owner: Any) -> bool:
+        return KIND[type(owner)] in TENSORS
+
+    def call(self, mark: Mark, function: Any, operands: Arguments) -> tuple[Any, Arguments]:
+        """Also give the operands to run the call with, which differ if it iterates over them."""
+        callee, bound, preset = unbind(function)
+        if type(callee) is FunctionType and self._instrumenter.instrument(callee):
+            return None, operands
+        name, framework = self._identify(callee)
+        args, kwargs = _arguments(mark, operands)
+        if others := [x for x in (*args, *kwargs.values()) if KIND[type(x)] not in _LEAVES]:
+            self._prepare(name, others)
+        if framework is not None:
+            return self.framework(framework).begin(mark.place, function, args, kwargs), operands
+        if not name:
+            if id(callee) in _PRINTING:
+                self.show(*args)
+            return None, operands
+        if name in ITERATING:
+            return None, tuple([self.iterate(mark, x) for x in operands])
+        for x in args:
+            if KIND[type(x)] is FRAMEWORK:
+                return self._hand_over(x, mark.place, function, args, kwargs), operands
+        if name in _CONSUMING and not mark.starred and args and type(args[0]) in _LAZY:
+            finish, tapped = self._ruled.begin_consuming(mark.place, name, args, kwargs)
+            return finish, (tapped, *operands[1:])
+        return self.begin(mark.place, name, callee, bound + args, {**preset, **kwargs}), operands
+
+    def begin(
+        self, place: Place, name: str, callee: Any, args: Arguments, kwargs: Mapping[str, Any]
+    ) -> Any:
+        """Begin a call to anything but the user's own traced code."""
+        if isinstance(callee, Op | Node) and (identity := identify(callee)):
+            return self._ruled.begin(place, identity[0], args, {**identity[1], **kwargs})
+        if name == "numpy.ndarray.resize":  # It refuses an array that has weak references.
+            self._arrays.forget(args[0])
+            self._instrumenter.forget(args[0])
+            return None
+        if name.startswith("builtins.") and _passes_through(name, args):
+            return None
+        if has_rule(name) and not any(KIND[type(x)] is OTHER and not is_stateless(x) for x in args):
+            return self._ruled.begin(place, name, args, kwargs)
+        args = args if is_lasting(callee) else (callee, *args)
+        return LibraryCall(self.recorder, place, name, args, kwargs)
+
+    def done(self, pending: Any, result: Any) -> None:
+        if type(pending) is Step and type(result) is np.ndarray and result.dtype.kind == "f":
+            value = self._arrays.capture(result)
+            pending.outputs, pending.by_name = (value,), True
+            self.recorder.history.add(pending)
+            self._arrays.bind(result, value, pending.place)
+            self.recorder.settle(pending)
+        elif isinstance(pending, Step):
+            self._ruled.finish(pending, None, result)
+        else:
+            pending(result)
+
+    def leave(self, mark: Mark, result: Any) -> None:
+        self.left = mark.place
+        if self.recorder.library:
+            self.recorder.library.hear_return(result, sys._getframe(2))
+
+    def show(self, *objects: Any) -> None:
+        """Note that these are being turned into text."""
+        for x in objects:
+            if value := self.recorder.current(x):
+                value.shown = True
+
+    def iterate(self, mark: Mark, iterable: Any) -> Any:
+        """Follow the scalars that a loop takes out of an array. Rows are views, so need none."""
+        if (array := array_in(iterable)) is None:
+            return iterable
+        self._arrays.value(array, mark.place, whole=False)
+        if array.ndim != 1 or array.dtype.kind in "biu":
+            return iterable
+        return map(partial(self._take, mark.place, array), range(len(array)), array)
+
+    def _take(self, place: Place, array: NDArray[Any], position: int, element: Any) -> Any:
+        if HOOKS.listener is self:
+            self._ruled.take(place, self._arrays.value(array, place, False), (position,), element)
+        return element
+
+    def _identify(self, callee: Any) -> tuple[str, str | None]:
+        """Give the op's name (nothing if the call is no step), and its framework if any."""
+        if known := self._names.get(id(callee)):
+            return known[1:]
+        name, cls = name_of(callee), callee if isinstance(callee, type) else type(callee)
+        framework = framework_of(cls) or RECORDERS.get(name.partition(".")[0])
+        self._instrumenter.discover([("", callee)])
+        if cls is FunctionType and self._instrumenter.user_code[callee.__code__.co_filename]:
+            note = (
+                f"The source of `{callee.__qualname__}` cannot be had, so a call to it is one step."
+            )
+            self.recorder.notes[note] = None
+        elif self._instrumenter.is_users(cls):
+            runner = next(
+                base for base in cls.__mro__ if base is object or "__call__" in vars(base)
+            )
+            name = "" if cls is callee or self._instrumenter.is_users(runner) else name
+        if is_lasting(callee):
+            if len(self._names) > 2**12:
+                self._names.clear()
+            self._names[id(callee)] = (callee, name, framework)
+        return name, framework
+
+    def _prepare(self, name: str, arguments: Sequence[Any]) -> None:
+        """See to the functions that a library may call back, or compile."""
+        if name.startswith(_COMPILERS):
+            for x in arguments:
+                self._instrumenter.exempt(x)
+        else:
+            unruled = name and not name.startswith(("builtins.", "numpy."))
+            self._instrumenter.discover([("", x) for x in arguments if unruled or callable(x)])
+
+    def _library_operator(self, mark: Mark, owner: Any, args: Arguments, whole: bool = True) -> Any:
+        if (
+            is_container(owner)
+            or isinstance(owner, type)
+            or self._instrumenter.is_users(type(owner))
+        ):
+            return None
+        name = mark.name.removeprefix("numpy.")
+        return LibraryCall(self.recorder, mark.place, name, args, NO_KEYWORDS, whole)
+
+    def _hand_over(
+        self,
+        owner: Any,
+        place: Place,
+        op: Any,
+        args: Arguments,
+        kwargs: Mapping[str, Any] = NO_KEYWORDS,
+    ) -> Any:
+        return self.framework(str(framework_of(type(owner)))).begin(place, op, args, kwargs)
+
+    def _framework_value(self, x: Any, place: Place) -> Value | None:
+        return self.framework(str(framework_of(type(x)))).value(x, place)
+
+
+def _arguments(mark: Mark, operands: Arguments) -> tuple[Arguments, dict[str, Any]]:
+    """Sort a call's operands into its arguments and keywords."""
+    if not mark.keywords and not mark.starred:
+        return operands, {}
+    count = len(operands) - len(mark.keywords)
+    args = operands[:count]
+    if mark.starred:
+        groups = zip(args, mark.starred, strict=True)
+        args = tuple(x for group, starred in groups for x in (group if starred else (group,)))
+    kwargs: dict[str, Any] = {}
+    for key, x in zip(mark.keywords, operands[count:], strict=True):
+        kwargs.update({key: x} if key else dict.items(x) if isinstance(x, dict) else {})
+    return args, kwargs
+
+
+def _passes_through(name: str, args: Arguments) -> bool:
+    """Tell whether a built-in gives back one of the very objects that it was given."""
+    kinds = [KIND[type(x)] for x in args]
+    if name in ("builtins.min", "builtins.max"):
+        return len(args) != 1 or kinds[0] not in TENSORS
+    return name == "builtins.float" and kinds == [FLOAT]

@@ -1,0 +1,205 @@
+"""Turn live objects into values, and finished ops into steps. Every framework records here."""
+
+import cmath
+import math
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorviz.core.validators import TensorValueError, Validator
+from tensorviz.tracing.arrays import Arrays
+from tensorviz.tracing.foreign import numbers_of
+from tensorviz.tracing.history import History
+from tensorviz.tracing.hooks import HOOKS
+from tensorviz.tracing.instrumenting import Instrumenter
+from tensorviz.tracing.kinds import KIND, Kind, array_in
+from tensorviz.tracing.places import Place
+from tensorviz.tracing.retiring import note_births, retire
+from tensorviz.tracing.steps import NO_KEYWORDS, InputStep, OpaqueStep, Step, UnseenStep
+from tensorviz.tracing.values import Value
+
+if TYPE_CHECKING:
+    from tensorviz.tracing.libraries import LibraryCall
+
+__all__ = ["Recorder", "is_shared"]
+
+_NOT_SEEN_MADE = "the trace did not see where this tensor was made"
+_SHARED = {id(constant) for constant in (np.nan, np.inf, math.nan, math.inf)}
+_FLOAT64, _COMPLEX128 = np.dtype(np.float64), np.dtype(np.complex128)
+
+
+def is_shared(number: Any) -> bool:
+    """Tell whether a float is `np.nan` or its like, whose identity says nothing of its past."""
+    return id(number) in _SHARED
+
+
+class Recorder:
+    def __init__(
+        self, memory: int, validators: Sequence[Validator], instrumenter: Instrumenter
+    ) -> None:
+        self.history = History(memory)
+        self.instrumenter = instrumenter
+        self.arrays = Arrays(self.history, self.introduce, eager=bool(validators))
+        self.notes: dict[str, None] = {}
+        self.running: Step | None = None  # begun and not done: to blame if an exception comes
+        self.stopped: TensorValueError | None = None
+        self.library: LibraryCall | None = None  # the latest that has not returned
+        self.framework_value: Callable[[Any, Place], Value | None] | None = None
+        self._validators = validators
+        self._scalars: dict[int, tuple[Any, Value]] = {}
+        self._foreign: dict[int, Value] = {}
+
+    def value(self, x: Any, place: Place, whole: bool = True) -> Value | None:
+        """Give the value that a tensor holds now, or `None` for anything that is not followed."""
+        if (array := array_in(x)) is not None:
+            return self.arrays.value(array, place, whole)
+        kind = KIND[type(x)]
+        if kind is Kind.SCALAR or kind is Kind.FLOAT:
+            if known := self._scalars.get(id(x)):
+                return known[1]
+            if kind is Kind.FLOAT and (cmath.isfinite(x) or not self._arrived(x)):
+                return None
+            value: Value = self.capture(x)
+            self.introduce(x, value, place)
+            self.bind(x, value, place)
+            return value
+        if kind is Kind.FOREIGN:
+            return self._foreign_value(x, place, whole)
+        if kind is Kind.FRAMEWORK and self.framework_value:
+            return self.framework_value(x, place)
+        return None
+
+    def current(self, x: Any) -> Value | None:
+        """Give the value last bound to this very object, unchecked."""
+        if (array := array_in(x)) is not None:
+            return self.arrays.current(array)
+        if known := self._scalars.get(id(x)):
+            return known[1]
+        value = self._foreign.get(id(x))
+        return value if value and value.live and value.live() is x else None
+
+    def recorded(self, x: Any, place: Place) -> Value | None:
+        """Give, after the run, the value of a tensor that it saw, or of a view of one."""
+        array, value = array_in(x), self.current(x)
+        if array is not None and self.arrays.shares_known_memory(array):
+            stale = value is None or (value.parent and not value.parent.live)
+            return self.arrays.value(array, place) if stale else value
+        return self.value(x, place) if KIND[type(x)] is Kind.FRAMEWORK else value
+
+    def capture(self, x: Any) -> Any:
+        """Make a value of a result's numbers, or give `None` if it is not a tensor."""
+        if (array := array_in(x)) is not None:
+            return self.arrays.capture(array)
+        kind = KIND[type(x)]
+        if kind is Kind.SCALAR or type(x) is np.bool_:
+            return Value((), x.dtype, x)
+        if kind is Kind.FLOAT:
+            return Value((), _FLOAT64 if type(x) is float else _COMPLEX128, x)
+        if kind is Kind.FOREIGN and (numbers := numbers_of(x)) is not None:
+            return self.arrays.capture(numbers)
+        return None
+
+    def bind(self, x: Any, value: Value, place: Place) -> None:
+        """Note that an object now holds a value."""
+        kind = KIND[type(x)]
+        if kind is Kind.ARRAY or kind is Kind.WRAPPER:
+            self.arrays.bind(x if kind is Kind.ARRAY else x.array, value, place)
+        elif kind is Kind.FOREIGN:
+            if old := self._foreign.get(id(x)):
+                old.live = None
+            value.live = weakref.ref(x)
+            self._foreign[id(x)] = value
+        elif kind is not Kind.PLAIN:
+            # Scalars take no weak reference, so they are held until `prune` finds them unused.
+            value.live = object
+            self._scalars[id(x)] = (x, value)
+
+    def introduce(self, x: Any, value: Value, place: Place) -> None:
+        """Add the step for a tensor that is met for the first time."""
+        name = self.instrumenter.older_name(x)
+        if name is None and type(x) is np.ndarray and x.base is not None:
+            name = self.instrumenter.older_name(x.base) and ""
+        step: Step
+        if name is None and self.library and (library := self.library.calling()):
+            step = OpaqueStep(library.place, library.name, (), NO_KEYWORDS, tuple(library.inputs))
+            step.hidden, step.doubt = True, library.doubt
+        else:
+            step = InputStep(place, _NOT_SEEN_MADE if name is None else None)
+        value.name = name or ""
+        step.outputs = (value,)
+        self.history.add(step)
+
+    def record(self, step: Step, results: Sequence[Any]) -> None:
+        """Add a step whose outputs are these objects. With no tensor among them, add nothing."""
+        pairs = [(x, value) for x in results if (value := self.capture(x)) is not None]
+        if pairs:
+            step.outputs = tuple(value for _, value in pairs)
+            self.history.add(step)
+            for x, value in pairs:
+                self.bind(x, value, step.place)
+        self.settle(step)
+
+    def settle(self, step: Step) -> None:
+        """After a step is added and bound: check it, and keep within the memory."""
+        self.running = None
+        if self._validators and not step.hidden:
+            self._validate(step)
+        if self.arrays.borrowed:
+            with np.errstate(all="ignore"):
+                note_births(step)
+            self.give_back()
+        if self.history.weight > self.history.memory:
+            self.prune()
+            retire(self.history)
+
+    def give_back(self) -> None:
+        """Let go of the arrays that were too large to copy."""
+        while self.arrays.borrowed:
+            self.arrays.borrowed.pop().release()
+
+    def prune(self) -> None:
+        """Forget the objects that the traced code has dropped."""
+        self.arrays.prune()
+        self._foreign = {key: value for key, value in self._foreign.items() if value.alive}
+        for key, known in list(self._scalars.items()):
+            if sys.getrefcount(known[0]) <= 2 + (known[1].data is known[0]):
+                known[1].live = None
+                del self._scalars[key]
+
+    def _arrived(self, number: Any) -> bool:
+        return not is_shared(number) and self.instrumenter.older_name(number) is not None
+
+    def _foreign_value(self, x: Any, place: Place, whole: bool) -> Value | None:
+        known = self.current(x)
+        if known and not whole:
+            return known
+        numbers = numbers_of(x)
+        if numbers is None:
+            return None
+        if known and known.shape == numbers.shape and not self.arrays.changed(numbers, known):
+            return known
+        value = self.arrays.capture(numbers)
+        if known:
+            step = UnseenStep(place, known)
+            step.outputs = (value,)
+            self.history.add(step)
+        else:
+            self.introduce(x, value, place)
+        self.bind(x, value, place)
+        return value
+
+    def _validate(self, step: Step) -> None:
+        listener, HOOKS.listener = HOOKS.listener, None  # A predicate is not part of the run.
+        try:
+            for value in step.outputs:
+                for validator in self._validators if value.data is not None else ():
+                    validator.require(value.load())
+        except TensorValueError as error:
+            error.add_note(f"Stopped at step {step.number}, `{step.source}` ({step.place.title}).")
+            self.stopped = self.stopped or error
+            raise
+        finally:
+            HOOKS.listener = listener

@@ -1,0 +1,181 @@
+"""Keep a trace within its memory.
+
+Steps age in three stages. In the window they have all their values. Once retired, only the steps
+that a NaN or Inf still in use passed through are kept, with the outline of those elements and the
+operands of births. When even these are too many, the oldest hand their births on to the tensors
+that they made and are dropped: the line is then still known, but the path is not.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from tensorviz.core.errors import NotKeptError
+from tensorviz.ops import needs_values
+from tensorviz.ops.call import Index, Mask
+from tensorviz.tracing.history import STEP_BYTES, History, worst
+from tensorviz.tracing.leftovers import absorbs
+from tensorviz.tracing.origin import Hop, Origin
+from tensorviz.tracing.shares import spread
+from tensorviz.tracing.steps import Step
+from tensorviz.tracing.values import KINDS, Value, first_marked
+from tensorviz.tracing.walk import bad_source, born_at
+
+__all__ = ["measure", "note_births", "retire"]
+
+_WINDOW_SHARE = 0.5
+_KEPT_SHARE = 0.25
+_PINNED_SHARE = 1 / 16
+_SMALL = 256  # bytes: no larger than an outline
+_BATCHED = 2**14
+_FAST_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+def retire(history: History) -> None:
+    """Shrink the window, and what is kept of older steps, to their shares of the memory."""
+    with np.errstate(all="ignore"):
+        count, window_weight = _split(history)
+        measure(history.window[:count])
+        old = history.shift(count)
+        needed = _lineage([*history.kept.values(), *old], history.start)
+        history.kept = {step.serial: step for step in needed}
+        for step in old:
+            if step.serial in history.kept:
+                _pin(step, history.memory)
+            elif not all(value.finite for value in step.inputs) and absorbs(step):
+                for value in step.inputs:
+                    value.handled = True
+        pinned = {value for step in needed for value in step.pinned}
+        used = {value for step in needed for value in _tensors(step)}
+        for value in {value for step in old for value in _tensors(step)}:
+            value.recipe = None
+            if value.seen < history.start and value not in pinned and value.weight > _SMALL:
+                value.release(outline=value in used)
+        history.weight = window_weight + _collapse(history)
+
+
+def measure(steps: Sequence[Step]) -> None:
+    """Find the peaks of the steps' outputs, the small ones many at a time."""
+    values = [value for step in steps for value in step.outputs if value._peak is None]
+    for dtype in _FAST_TYPES:
+        small = [
+            v for v in values if v.dtype is dtype and type(v.data) is bytes and v.data
+            if len(v.data) <= _BATCHED
+        ]  # fmt: skip
+        for start in range(0, len(small), 256):
+            batch = [value.data for value in small[start : start + 256]]
+            starts = np.cumsum([0, *map(len, batch[:-1])]) // dtype.itemsize
+            peaks = np.maximum.reduceat(np.abs(np.frombuffer(b"".join(batch), dtype)), starts)
+            for value, peak in zip(small[start : start + 256], peaks.tolist(), strict=True):
+                value._peak = peak
+    for step in steps:
+        for value in step.outputs:
+            if value.data is None and value._peak is None:
+                parts = [step.inputs[0], value.patch] if value.patch else step.inputs
+                value.bound = worst(parts)
+
+
+def note_births(step: Step) -> bool:
+    """Explain a few likely births while the operands are at hand. Tell whether there were any."""
+    for output, tensor in enumerate(step.outputs):
+        if tensor.data is None or tensor.finite:
+            continue
+        relation = step.known_relation(output)
+        for kind in KINDS:
+            for index in _likely_births(step, tensor, kind):
+                if not bad_source(Hop(step, tensor, index, tensor.at(index)), relation, kind):
+                    found = {(output, index): step.diagnose(index, output)}
+                    step.diagnoses = {**(step.diagnoses or {}), **found}
+    return bool(step.diagnoses)
+
+
+def _likely_births(step: Step, tensor: Value, kind: str) -> set[Index]:
+    bad = tensor.where(kind)
+    if (first := first_marked(bad)) is None:
+        return set()
+    for operand in step.inputs:
+        if operand.shape == bad.shape and not operand.hollow and not operand.finite:
+            bad = np.asarray(bad & ~operand.where(kind))
+    return {first, first_marked(bad) or first}
+
+
+def _split(history: History) -> tuple[int, int]:
+    """Give the number of steps to retire, and the weight of the rest."""
+    weight, counted = 0, set[Value]()
+    for count in range(len(history.window), 0, -1):
+        more = STEP_BYTES
+        for value in _tensors(history.window[count - 1]):
+            if value not in counted:
+                counted.add(value)
+                more += value.weight
+        if weight + more > history.memory * _WINDOW_SHARE:
+            return count, weight
+        weight += more
+    return 0, weight
+
+
+def _lineage(steps: list[Step], start: int) -> list[Step]:
+    """Pick the steps that a NaN or Inf still in use came through. A finite tensor cuts the line."""
+    wanted: set[Value] = set()
+    lineage = []
+    for step in reversed(steps):
+        for value in step.outputs:
+            unread = value.hollow and (value in wanted or not step.inputs)
+            if (unread or not value.finite) and (
+                value.seen >= start or value in wanted or value.alive
+            ):
+                lineage.append(step)
+                wanted.update(step.inputs)
+                break
+    return lineage[::-1]
+
+
+def _pin(step: Step, memory: int) -> None:
+    """Choose the values that a kept step cannot be understood without."""
+    tensors = list(_tensors(step))
+    if all(value.weight <= _SMALL for value in tensors):
+        return
+    selectors = [value for value in step.inputs if value.dtype.kind in "biu"]
+    whole = note_births(step) or needs_values(step.name)
+    affordable = sum(value.weight for value in tensors) <= memory * _PINNED_SHARE
+    step.pinned = tensors if whole and affordable else selectors
+
+
+def _collapse(history: History) -> int:
+    """Drop the oldest kept steps until the rest fit their share, and give the rest's weight."""
+    weights = {value: value.weight for step in history.kept.values() for value in _tensors(step)}
+    weight = len(history.kept) * STEP_BYTES + sum(weights.values())
+    for step in list(history.kept.values()):
+        if weight <= history.memory * _KEPT_SHARE:
+            break
+        given = [value.shares or {} for value in step.inputs]
+        for output, value in enumerate(step.outputs):
+            if not value.finite:
+                try:
+                    value.shares = spread(step, output, given, partial(_explain, history, value))
+                except NotKeptError:
+                    value.shares = None
+        del history.kept[step.serial]
+        weight -= STEP_BYTES
+        for value in _tensors(step):
+            if value.seen <= step.serial:
+                weight -= weights.pop(value, 0)
+                value.release()
+                value.shares = value.shares if value.alive else None
+    return weight
+
+
+def _explain(history: History, tensor: Value, born: Mask, kind: str) -> Origin:
+    step, index = history.kept[tensor.maker], first_marked(born) or ()
+    element = (math.nan if kind == "nan" else math.inf) if tensor.hollow else tensor.at(index)
+    return born_at(history, Hop(step, tensor, index, element), kind)
+
+
+def _tensors(step: Step) -> Iterator[Value]:
+    yield from step.inputs
+    for value in step.outputs:
+        yield value
+        if value.patch:
+            yield value.patch

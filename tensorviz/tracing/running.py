@@ -1,0 +1,213 @@
+"""Run code under the recorders, and hand back its trace."""
+
+import ast
+import contextlib
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from numbers import Integral
+from types import CodeType, FunctionType
+from typing import Any
+
+from tensorviz.core.errors import BadTypeError, BadValueError, TensorvizError
+from tensorviz.core.leaves import leaves
+from tensorviz.core.probes import any_of
+from tensorviz.core.validators import Validator
+from tensorviz.tracing.compiling import compile_module
+from tensorviz.tracing.frameworks import RECORDERS
+from tensorviz.tracing.hooks import HOOKS, Mark
+from tensorviz.tracing.instrumenting import Instrumenter
+from tensorviz.tracing.kinds import KIND, Kind
+from tensorviz.tracing.listener import Listener
+from tensorviz.tracing.operands import Operands
+from tensorviz.tracing.places import Place, UserCode, place_of
+from tensorviz.tracing.recorder import Recorder
+from tensorviz.tracing.steps import Step
+from tensorviz.tracing.trace import Trace
+from tensorviz.tracing.values import Value
+
+__all__ = ["DEFAULT_MEMORY", "Run", "trace"]
+
+DEFAULT_MEMORY = 256 * 2**20
+
+
+def trace(
+    fn: Callable[..., Any],
+    /,
+    *args: Any,
+    validators: Iterable[Validator] = (),
+    memory: int = DEFAULT_MEMORY,
+    include: Iterable[str] = (),
+    **kwargs: Any,
+) -> Trace:
+    """Run `fn(*args, **kwargs)` once, and record every tensor op in the user's code.
+
+    Parameters
+    ----------
+    validators
+        Checked on each step's output. The first failure stops the run. None of them fixes a value.
+    memory
+        The bytes that the trace may hold. Past it, old steps keep only what their NaNs need.
+    include
+        Installed packages to trace inside. A call into any other is one step.
+
+    An exception passes through, and carries the partial trace as `.tensorviz_trace`.
+
+    Examples
+    --------
+    >>> import numpy as np, tensorviz as tv
+    >>> with np.errstate(invalid="ignore"):
+    ...     origin = tv.trace(np.sqrt, np.array([4.0, -1.0])).origin()
+    >>> origin.op, origin.index
+    ('sqrt', (1,))
+    """
+    if not callable(fn):
+        raise BadTypeError(
+            f"Cannot trace a {type(fn).__name__}. Pass the function and then its arguments, "
+            "as in tv.trace(f, x), not its result."
+        )
+    run = Run(validators, memory, include)
+    return run.call(
+        fn, args, kwargs, place_of(run.user_code.innermost(sys._getframe()) or sys._getframe(1))
+    )
+
+
+class Run:
+    """One traced run of a function, a cell or a script."""
+
+    def __init__(
+        self,
+        validators: Iterable[Validator] = (),
+        memory: int = DEFAULT_MEMORY,
+        include: Iterable[str] = (),
+    ) -> None:
+        if not isinstance(memory, Integral | float) or not memory >= 0:
+            raise BadValueError(f"memory= is a number of bytes, such as 2**30, not {memory!r}.")
+        checks = list(validators) if isinstance(validators, Iterable) else [validators]
+        for check in checks:
+            if not isinstance(check, Validator):
+                raise BadTypeError(f"validators= takes those of tv.validators, not {check!r}.")
+        self.user_code = UserCode(include)
+        self._instrumenter = Instrumenter(self.user_code)
+        self._recorder = Recorder(int(min(memory, sys.maxsize)), checks, self._instrumenter)
+        self._exits = contextlib.ExitStack()
+        self._listener = Listener(self._recorder, self._exits)
+
+    def call(
+        self, fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], place: Place
+    ) -> Trace:
+        """Trace a call. `place` is where the user asked for it."""
+        code = fn.__code__ if type(fn) is FunctionType else None
+        names = [*(code.co_varnames[: code.co_argcount] if code else ()), *[""] * len(args)]
+        given = [
+            (name or f"argument {i + 1}", x)
+            for i, (name, x) in enumerate(zip(names, args, strict=False))
+        ]
+        with self._recording(place):
+            self._instrumenter.discover([*given, *kwargs.items(), ("self", fn)], older=True)
+            mark, operands = Mark(place, keywords=list(kwargs)), (*args, *kwargs.values())
+            pending, _ = self._listener.call(mark, fn, operands)
+            result = HOOKS.done(pending, fn(*args, **kwargs))
+            return self._finish(result, self._listener.left or place)
+
+    def execute(
+        self,
+        tree: ast.Module,
+        file: str,
+        namespace: dict[str, Any],
+        flags: int = 0,
+        result: bool = True,
+    ) -> Trace:
+        """Trace a cell or a script. With `result`, that is the value of a last expression."""
+        last = (
+            tree.body.pop()
+            if result and tree.body and isinstance(tree.body[-1], ast.Expr)
+            else None
+        )
+        codes: list[CodeType] = [compile_module(tree, file, flags)]
+        if isinstance(last, ast.Expr):
+            codes.append(compile_module(ast.Expression(last.value), file, flags))
+        place = Place.of(file, last) if last else Place(file, 1, (1, 0, 1, 0), "<module>", ())
+        with self._recording(place):
+            for code in codes:
+                self._instrumenter.discover(
+                    self._instrumenter.named_in(code, namespace), older=True
+                )
+            results = [eval(code, namespace) for code in codes]
+            return self._finish(results[-1], place)
+
+    @contextlib.contextmanager
+    def _recording(self, place: Place) -> Iterator[None]:
+        with self._exits as exits:
+            exits.callback(self._instrumenter.restore)
+            exits.callback(setattr, HOOKS, "listener", HOOKS.listener)
+            HOOKS.listener = self._listener
+            for package, recorder in RECORDERS.items():
+                if package in sys.modules:
+                    self._listener.framework(recorder)
+            try:
+                yield
+            except BaseException as error:
+                failed = self._failed(error)
+                if failed and not isinstance(error, TensorvizError):
+                    shapes = " and ".join(str(value.shape) for value in failed.inputs)
+                    error.add_note(
+                        f"tensorviz: `{failed.source}` ({failed.place.title}) was given "
+                        f"{f'shapes {shapes}' if shapes else 'no tensors'}."
+                    )
+                self._recorder.stopped = None
+                vars(error)["tensorviz_trace"] = self._finish(None, place, failed)
+                raise
+
+    def _finish(self, result: Any, place: Place, failed: Step | None = None) -> Trace:
+        recorder = self._recorder
+        if recorder.stopped:  # The traced code caught it.
+            raise recorder.stopped
+        recorder.library = None
+        results = self._values(result, place)
+        HOOKS.listener = None
+        recorder.prune()
+        recorder.give_back()
+        for framework in self._listener.frameworks.values():
+            framework.finish()
+        notes = list(recorder.notes)
+        return Trace(
+            result, recorder.history, results, partial(_resolve, recorder, place), notes, failed
+        )
+
+    def _values(self, nest: Any, place: Place) -> list[Value]:
+        operands = Operands(self._recorder, place)
+        for _, leaf in leaves(nest):
+            count = len(operands.inputs)
+            operands.encode(leaf)
+            if len(operands.inputs) == count and KIND[type(leaf)] in (Kind.FLOAT, Kind.SEQUENCE):
+                operands.literal(leaf)
+        return operands.inputs
+
+    def _failed(self, error: BaseException) -> Step | None:
+        """Give the op that was running, if the exception came through its line."""
+        step = self._recorder.running
+        frames = traceback.walk_tb(error.__traceback__)
+        if step and any(
+            (f.f_code.co_filename, line) == (step.file, step.line) for f, line in frames
+        ):
+            return step
+        return None
+
+
+def _resolve(recorder: Recorder, place: Place, nest: Any) -> list[Value]:
+    """Give, after the run, the values of the tensors that a user asks about."""
+    found = leaves(nest)
+    if not found:
+        raise BadTypeError(f"Cannot follow a {type(nest).__name__} back: it holds no tensor.")
+    values: list[Value] = []
+    for _, leaf in found:
+        if value := recorder.recorded(leaf, place):
+            values.append(value)
+        elif any_of(leaf, "nonfinite"):
+            raise BadValueError(
+                "The trace never saw this tensor. Pass one that the traced code made or used, "
+                "with index= for an element of it."
+            )
+    return values

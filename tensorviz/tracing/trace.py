@@ -1,0 +1,207 @@
+"""The record of one run, and the questions that it answers."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tensorviz.core.errors import BadValueError, NotKeptError
+from tensorviz.ops.call import Index, Mask
+from tensorviz.tracing.history import History
+from tensorviz.tracing.leftovers import leftovers
+from tensorviz.tracing.origin import Hop, Origin
+from tensorviz.tracing.retiring import measure
+from tensorviz.tracing.shares import Label, Shares, spread
+from tensorviz.tracing.steps import Step, check_index
+from tensorviz.tracing.values import KINDS, Value, first_marked
+from tensorviz.tracing.walk import follow, walk
+
+__all__ = ["Trace"]
+
+_MOST_PRINTED = 5
+
+
+class Trace:
+    """What one run of some code did.
+
+    Attributes
+    ----------
+    result
+        What the code returned.
+    steps
+        Its ops, in run order.
+    notes
+        What the trace could not see, in sentences.
+    failed
+        The op that raised, if one did. It has inputs and no outputs.
+    """
+
+    def __init__(
+        self,
+        result: Any,
+        steps: History,
+        results: Sequence[Value],
+        resolve: Callable[[Any], list[Value]],
+        notes: Sequence[str] = (),
+        failed: Step | None = None,
+    ) -> None:
+        self.result = result
+        self.steps = steps
+        self.notes = tuple(notes)
+        self.failed = failed
+        self._results = results
+        self._resolve = resolve
+
+    def origin(self, value: Any = None, index: Any = None) -> Origin | None:
+        """Follow one NaN or Inf back to the op that made it.
+
+        Parameters
+        ----------
+        value
+            A tensor that the run made or used, a step's input or output, or a nest of them.
+            The default is the result or, with no result, what the code left behind.
+        index
+            The element. The default is the first NaN in C order, else the first Inf.
+
+        Returns
+        -------
+        The origin, or `None` if there is nothing non-finite.
+        """
+        with np.errstate(all="ignore"):
+            if index is not None:
+                return walk(self.steps, *self._element(value, index))
+            tensors = self._tensors(value)
+            for kind in KINDS:
+                for tensor in tensors:
+                    if not tensor.finite and (first := _first(tensor, kind)) is not None:
+                        origin = walk(self.steps, tensor, first)
+                        if origin and self._matters(origin, value):
+                            return origin
+            return None
+
+    def origins(self) -> list[Origin]:
+        """Give every distinct origin that reaches the result, NaNs first, in order of birth.
+
+        With no result, these reach what the code left behind. The turns of a loop count as one
+        origin. Each says in `spoils` how many elements it reaches.
+        """
+        with np.errstate(all="ignore"):
+            return list(self._origins)
+
+    def follow(self, value: Any = None, index: Any = (), limit: int = 1000) -> list[Hop]:
+        """Follow any element back, finite or not, each time to the source that shaped it most.
+
+        `value` may be a hop, such as the zero divisor in `origin.suspect`.
+        """
+        element = (value.tensor, value.index) if isinstance(value, Hop) else None
+        with np.errstate(all="ignore"):
+            return list(
+                islice(follow(self.steps, *(element or self._element(value, index))), limit)
+            )
+
+    @cached_property
+    def ends(self) -> Sequence[Value]:
+        """The tensors that the verdict is about: the result's, or the bad ones left behind."""
+        measure(self.steps.window)
+        return self._results or leftovers(self.steps)
+
+    @property
+    def verdict(self) -> str:
+        """The answer in words, when no origin is."""
+        subject = "in the result" if self._results else "was left behind"
+        count = len(self.steps)
+        return f"No NaN or Inf {subject} after {count:,} step{'s' * (count != 1)}."
+
+    def __repr__(self) -> str:
+        origins = self.origins()
+        parts = [repr(origin) for origin in origins[:_MOST_PRINTED]] or [self.verdict]
+        if len(origins) > 1:
+            parts = [
+                f"{number}. {text}\nIt spoils {origin.spoils} element{'s' * (origin.spoils != 1)}."
+                for number, (text, origin) in enumerate(zip(parts, origins, strict=False), 1)
+            ]
+        if len(origins) > _MOST_PRINTED:
+            parts.append(f"There are {len(origins) - _MOST_PRINTED} more origins.")
+        return "\n\n".join([*parts, *self.notes])
+
+    def _ipython_display_(self) -> None:
+        import tensorviz
+
+        tensorviz.show(self)
+
+    @cached_property
+    def _origins(self) -> list[Origin]:
+        ends = [tensor for tensor in self.ends if not tensor.finite]
+        shares = self._spread(ends)
+        counts: dict[Label, int] = {}
+        starts: dict[Label, tuple[Value, Index]] = {}
+        for tensor in ends:
+            for label, share in shares.get(tensor, {}).items():
+                counts[label] = counts.get(label, 0) + int(np.count_nonzero(mask := share.mask()))
+                starts.setdefault(label, (tensor, first_marked(mask) or ()))
+        found: dict[Label, Origin] = {}
+        for label, start in starts.items():
+            origin = walk(self.steps, *start, partial(_steer, shares, label))
+            if origin and self._matters(origin, None):
+                true_label = Label.of(origin.step, origin.kind)
+                if true_label == label or true_label not in found:
+                    found[true_label] = dataclasses.replace(origin, spoils=counts[label])
+        if not found and (origin := self.origin()):
+            return [origin]
+        # An Inf that went on to make one of these NaNs is told with it.
+        roots = {Label.of(o.root.step, "inf") for o in found.values() if o.root}
+        origins = [origin for label, origin in found.items() if label not in roots]
+        return sorted(origins, key=lambda origin: (origin.kind != "nan", origin.step.number))
+
+    def _spread(self, ends: Sequence[Value]) -> dict[Value, Shares]:
+        """Carry births forward through the steps that lead to these tensors."""
+        wanted = set(ends)
+        lineage = []
+        for step in reversed(self.steps.held()):
+            if not wanted.isdisjoint(step.outputs):
+                lineage.append(step)
+                wanted.update(value for value in step.inputs if not math.isfinite(value.peak))
+        shares = {value: value.shares for value in wanted if value.shares}
+        for step in reversed(lineage):
+            given = [shares.get(value, {}) for value in step.inputs]
+            for output, value in enumerate(step.outputs):
+                if value in wanted:
+                    shares[value] = spread(step, output, given)
+            for value in step.inputs:
+                if value.hollow and value.seen <= step.serial and not value.alive:
+                    shares.pop(value, None)
+        return shares
+
+    def _matters(self, origin: Origin, value: Any) -> bool:
+        """Memory that was allocated and left unread is no fault."""
+        return bool(self._results) or value is not None or "empty" not in origin.op
+
+    def _tensors(self, value: Any) -> Sequence[Value]:
+        ends = self.ends
+        if value is None or (value is self.result and self._results):
+            return ends
+        return [value] if isinstance(value, Value) else self._resolve(value)
+
+    def _element(self, value: Any, index: Any) -> tuple[Value, Index]:
+        tensors = self._tensors(value)
+        if len(tensors) != 1:
+            raise BadValueError(
+                f"An index needs one tensor, but there are {len(tensors)}. Pass the one you mean."
+            )
+        return tensors[0], check_index(index, tensors[0].shape)
+
+
+def _first(tensor: Value, kind: str) -> Index | None:
+    try:
+        return first_marked(tensor.where(kind))
+    except NotKeptError:
+        return None
+
+
+def _steer(shares: dict[Value, Shares], label: Label, tensor: Value) -> Mask | None:
+    share = shares.get(tensor, {}).get(label)
+    return share and share.mask()
