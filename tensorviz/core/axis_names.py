@@ -200,7 +200,9 @@ def _axes_used(part: Any) -> int:
 
 
 _FAMILIES: list[tuple[str, Callable[..., Sequence[str | None]]]] = [
-    ("elementwise where clip isclose", _elementwise),
+    ("elementwise clip isclose", _elementwise),
+    ("where", lambda out, *operands: _elementwise(out, *operands) if operands[1:] else ()),
+    ("linalg.diagonal", lambda out, a, offset=0: _diagonal(out, a, offset, -2, -1)),
     (
         """copy astype view byteswap conj conjugate real imag round around nan_to_num angle
         zeros_like ones_like empty_like full_like sort argsort partition argpartition flip fliplr

@@ -93,6 +93,8 @@ def _run_in_python(function: Function, array: NDArray[Any]) -> NDArray[Any]:
         for start in range(0, array.size, _PYTHON_BLOCK):
             block = slice(start, start + _PYTHON_BLOCK)
             given = [function(element) for element in flat[block].tolist()]
+            if np.ndarray in set(map(type, given)):  # `np.where` gives numbers as 0-d arrays
+                given = [x[()] if type(x) is np.ndarray else x for x in given]
             results[block] = np.fromiter(given, object, len(given))
     return results.reshape(array.shape)
 

@@ -90,7 +90,7 @@ class Uniform(Filler):
             raise BadValueError(f"Cannot fill from {self.low} to {self.high}: low is above high.")
 
     def _write(self, array: NDArray[Any], key: int) -> None:
-        low, high = fit([self.low, self.high], array.dtype)
+        low, high = fit([float(self.low), float(self.high)], array.dtype)
         inner_low = np.nextafter(low, high) if float(low) < self.low else low
         inner_high = np.nextafter(high, low) if float(high) > self.high else high
         if inner_low > inner_high:  # the dtype has no value in the range

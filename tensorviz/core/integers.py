@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tensorviz.core.axis_names import paired_axes
 from tensorviz.core.compiling import kernel, worth_compiling
+from tensorviz.core.dtypes import plain, plain_dtype
 from tensorviz.core.errors import BadValueError, TensorvizError
 from tensorviz.core.pool import imap
 from tensorviz.core.probes import any_of
@@ -31,6 +32,8 @@ class QuotientOverflowError(BadValueError, OverflowError):
 def divide(a: NDArray[Any], divisor: Any) -> NDArray[Any]:
     """Divide, rounding toward zero if both sides are integers."""
     b = np.asarray(divisor)
+    if plain_dtype(a.dtype).kind in "iu" and a.dtype.kind not in "biu":  # int4 and its kin
+        a = plain(a)
     if divisor == 0 if isinstance(divisor, int) else any_of(b, "zero"):
         where = f" at {np.argwhere(b == 0)[0].tolist()}" if b.ndim else ""
         raise ZeroDivisorError(f"Cannot divide: the divisor is zero{where}. `/` gives Inf or NaN.")

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorviz.core.adapters import adapt
+from tensorviz.core.errors import BadValueError
 from tensorviz.core.tensor import Tensor
 from tensorviz.core.writing import fit
 
@@ -19,6 +20,8 @@ Mask = NDArray[np.bool_]
 
 def replace(x: Any, where: Mask, value: Any) -> Any:
     """Give a copy of `x` that has `value` where the mask is true."""
+    if not isinstance(x, list | tuple) and value != 0 == fit(value, dtype := adapt(x).dtype):
+        raise BadValueError(f"Cannot store {value} as {dtype}: it would be rounded to zero.")
     for module, types, replacer in _FRAMEWORKS:
         loaded = sys.modules.get(module)
         if loaded and isinstance(x, tuple(getattr(loaded, name) for name in types.split())):
@@ -27,7 +30,7 @@ def replace(x: Any, where: Mask, value: Any) -> Any:
         return x.set_with_mask(where, value)
     if isinstance(x, list | tuple):
         items = [
-            replace(item, mask, value) if mask.any() else item
+            _item(item, mask, value) if mask.any() else item
             for item, mask in zip(x, where, strict=True)
         ]
         return getattr(x, "_make", type(x))(items)
@@ -37,6 +40,11 @@ def replace(x: Any, where: Mask, value: Any) -> Any:
     if isinstance(x, stdlib_array.array):
         return stdlib_array.array(x.typecode, fixed.tobytes())
     return fixed
+
+
+def _item(item: Any, where: Mask, value: Any) -> Any:
+    """A list has no dtype, so any number may take the place of one of its integers."""
+    return value if isinstance(item, int) else replace(item, where, value)
 
 
 def _numpy(x: NDArray[Any], where: Mask, value: Any) -> NDArray[Any]:
@@ -76,7 +84,7 @@ def _pandas(pandas: Any, x: Any, where: Mask, value: Any) -> Any:
     if isinstance(x, pandas.DataFrame):
         fixed = x.copy()
         for column in np.flatnonzero(where.any(axis=0)):
-            fixed.isetitem(column, _pandas(pandas, x.iloc[:, column], where[:, column], value))
+            fixed.isetitem(column, replace(x.iloc[:, column], where[:, column], value))
         return fixed
     fill = fit(value, adapt(x).dtype)[()]
     return x.putmask(where, fill) if isinstance(x, pandas.Index) else x.mask(where, fill)
@@ -89,7 +97,6 @@ def _scipy(sparse: Any, x: Any, where: Mask, value: Any) -> Any:
 def _dask(dask: Any, x: Any, where: Mask, value: Any) -> Any:
     if np.isnan(x.size):
         x = x.copy().compute_chunk_sizes()
-    fit(value, x.dtype)  # refuse now, not when the result is computed
     return dask.map_blocks(replace, x, dask.from_array(where, x.chunks), value, meta=x._meta)
 
 

@@ -242,7 +242,8 @@ class Tensor(NDArrayOperatorsMixin):
             return func(self._array, *args[1:], **{k: v for k, v in kwargs.items() if k != "a"})
         faster = {np.dot: integers.dot, np.tensordot: integers.tensordot}
         plain = "out" not in kwargs and (func is not np.dot or len(args) == 2)
-        return _call(func.__name__, faster.get(func, func) if plain else func, *args, **kwargs)
+        op = "linalg.diagonal" if func is np.linalg.diagonal else func.__name__
+        return _call(op, faster.get(func, func) if plain else func, *args, **kwargs)
 
     def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__":

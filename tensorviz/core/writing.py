@@ -2,10 +2,10 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -68,18 +68,17 @@ def writing(target: Any, verb: str) -> Iterator[NDArray[Any]]:
     array = target.array if hasattr(target, "is_placeholder") else target
     if not isinstance(array, np.ndarray):
         raise BadTypeError(
-            f"Cannot {verb} a {type(target).__name__} in place. "
+            f"Cannot {verb} an object of type {type(target).__name__} in place. "
             "Give a NumPy array, a Tensor or a PyTorch tensor."
         )
-    if any(stride == 0 and n > 1 for stride, n in zip(array.strides, array.shape, strict=True)):
-        _refuse_broadcast(array.size, verb)
+    _refuse_broadcast(array.shape, array.strides, verb)
     if not array.flags.writeable:
         raise BadValueError(f"Cannot {verb} a read-only array. Make a copy of it first.")
     yield np.asarray(array)
 
 
-def _refuse_broadcast(size: int, verb: str) -> None:
-    if size:
+def _refuse_broadcast(shape: Sequence[int], strides: Sequence[int], verb: str) -> None:
+    if all(shape) and any(n > 1 and not step for n, step in zip(shape, strides, strict=True)):
         raise BadValueError(
             f"Cannot {verb} a broadcast array, whose elements share memory. Copy it first."
         )
@@ -87,18 +86,26 @@ def _refuse_broadcast(size: int, verb: str) -> None:
 
 @contextlib.contextmanager
 def _writing_torch(torch: Any, tensor: Any, verb: str) -> Iterator[NDArray[Any]]:
-    name = str(tensor.dtype).removeprefix("torch.")
-    kind = getattr(ml_dtypes, name, None) or getattr(np, name, None)
-    plain = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_meta)
-    if kind is None or not plain or torch.nn.parameter.is_lazy(tensor):
-        raise BadValueError(f"Cannot {verb} this PyTorch tensor: it has no plain, dense storage.")
-    if any(stride == 0 and n > 1 for stride, n in zip(tensor.stride(), tensor.shape, strict=True)):
-        _refuse_broadcast(tensor.numel(), verb)
+    dtype = adapt(tensor).dtype  # this refuses tensors with no values or with freed storage
+    if tensor.layout != torch.strided or tensor.is_quantized or dtype.itemsize != tensor.itemsize:
+        raise BadValueError(
+            f"Cannot {verb} a sparse or quantized tensor in place: give a dense one."
+        )
+    _refuse_broadcast(tensor.shape, tensor.stride(), verb)
     detached = tensor.detach()
     host = detached.cpu().resolve_conj().resolve_neg()
-    # DLPack has no bfloat16 for NumPy, and `.numpy()` would stop the storage from ever growing.
-    bits = host.view(getattr(torch, f"int{8 * host.itemsize}")) if host.itemsize < 4 else host
-    yield np.from_dlpack(bits).view(kind)
+    # `.numpy()` would stop the storage from ever growing, and DLPack views may be read-only.
+    layout = {
+        "version": 3,
+        "data": (host.data_ptr(), False),
+        "shape": tuple(host.shape),
+        "strides": tuple(step * dtype.itemsize for step in host.stride()),
+        "typestr": f"|V{dtype.itemsize}",
+    }
+    if not host.numel():  # its pointer is null
+        yield np.empty(host.shape, dtype)
+        return
+    yield np.asarray(SimpleNamespace(__array_interface__=layout)).view(dtype)
     if host is detached:
         torch.autograd.graph.increment_version(tensor)
     else:

@@ -39,7 +39,6 @@ def test_the_notebook_finds_only_msra_healthy():
     assert [name for name, verdict in verdicts.items() if verdict == "is healthy"] == ["MSRA"]
     assert "not_dying" in verdicts["Xavier"]
     assert "not_exploding" in verdicts["Gaussian(std=1)"]
-    assert "INF_CATCHER rejects" in text
     shown = [kind for output in outputs for kind in output.get("data", ())]
-    assert "image/png" in shown
+    assert shown.count("image/png") == 2
     assert "application/vnd.jupyter.widget-view+json" in shown

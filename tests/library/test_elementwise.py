@@ -144,6 +144,7 @@ def test_the_first_result_does_not_decide_the_dtype():
     assert apply(lambda v: v / 2 if v else 0, [0, 1]).tolist() == [0, 0.5]
     assert apply(abs, np.empty((0, 2), "f4")).shape == (0, 2)
     assert apply(abs, -2).shape == ()
+    assert apply(lambda v: np.where(v > 0, v, 0), [-1, 1]).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("function", [3, str, lambda v: None, lambda v: [v], lambda v: 2**64])

@@ -192,6 +192,11 @@ def test_pytorch_notices_the_write_and_can_still_resize():
 def test_odd_pytorch_tensors():
     assert Constant(2).fill(torch.tensor(1.0, dtype=torch.bfloat16)).item() == 2
     assert Constant(2).fill(torch.zeros(2, dtype=torch.cfloat).conj().imag).tolist() == [2, 2]
+    assert Gaussian().fill(torch.zeros(0, 3)).shape == (0, 3)
+    freed = torch.zeros(9)
+    freed.untyped_storage().resize_(0)
+    with pytest.raises(tv.TensorvizError, match="freed"):
+        Constant(1).fill(freed)
     with torch.inference_mode():
         frozen = Constant(1).fill(torch.zeros(2))
     assert Constant(2).fill(frozen).tolist() == [2, 2]
@@ -235,16 +240,17 @@ def test_bad_parameters_are_refused_before_writing(make, shape, dtype, words):
 @pytest.mark.parametrize(
     ("target", "seed", "words"),
     [
-        ([1.0], 0, "a list in place"),
+        ([1.0], 0, "list in place"),
         (np.frombuffer(bytes(8)), 0, "read-only"),
         (torch.zeros(1).expand(3), 0, "share memory"),
-        (torch.zeros(3, device="meta"), 0, "dense storage"),
-        (torch.nn.LazyLinear(3).weight, 0, "dense storage"),
+        (torch.zeros(3, device="meta"), 0, "no values"),
+        (torch.eye(2).to_sparse(), 0, "dense"),
+        (torch.nn.LazyLinear(3).weight, 0, "no values"),
         (tv.Tensor.placeholder(3), 0, "no values"),
         (np.zeros(3), -1, "0 or more"),
         (np.zeros(3), 0.5, "whole number"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_targets_and_seeds(target, seed, words):
     with pytest.raises(tv.TensorvizError, match=words):

@@ -105,6 +105,9 @@ def test_a_replacement_that_the_dtype_cannot_hold_is_refused():
     for convert in (np.array, torch.tensor, jnp.array, da.array, pd.Series):
         with pytest.raises(tv.TensorvizError, match=r"Cannot store 0\.5"):
             replaces(1, 0.5).validate(convert([1, 2]))
+    with pytest.raises(tv.TensorvizError, match="rounded to zero"):
+        replaces(0, 1e-8).validate(np.zeros(2, "f2"))
+    assert replaces(0, 1e-8).validate([[1, 0], [2.5, 0.0]]) == [[1, 1e-8], [2.5, 1e-8]]
 
 
 def test_values_match_as_the_dtype_rounds_them():
