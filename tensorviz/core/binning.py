@@ -47,7 +47,7 @@ def fractions(values: Array, low: Number, high: Number) -> Array:
             exact: Array = (near.astype(np.int64) - np.array(low).astype(np.int64)) / (high - low)
             return exact
     unit = unit_for(low, high)
-    offsets = values.astype(np.promote_types(values.dtype, np.float64))
+    offsets = values.astype(np.result_type(values.dtype, np.float64, unit))
     if unit != 1:
         offsets /= unit
     offsets -= low / unit

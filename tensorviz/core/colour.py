@@ -37,7 +37,8 @@ class ColourRange:
             places = np.clip(fractions(real(values.ravel()), self.low, self.high), 0, 1)
         if log:
             distance, side = self._from_origin(places)
-            places = self._origin + side * np.log1p(distance * self.stretch) / self._decades
+            logarithm = np.minimum(np.log1p(distance * self.stretch) / self._decades, 1)
+            places = self._origin + side * logarithm
         return places.astype(np.float32).reshape(values.shape)
 
     def value_at(self, fraction: float, log: bool = False) -> Number:
@@ -99,7 +100,7 @@ def _robust_ends(values: Array, least: Number, most: Number) -> tuple[Number, Nu
     if low == high:
         return least, most
     # An extreme that costs little contrast is better shown than clipped.
-    margin = high / 4 - low / 4 if isinstance(low, float) else (high - low) / 4
+    margin = (high - low) / 4 if isinstance(low, int) else high / 4 - low / 4
     return (
         least if low - least <= margin or least == 0 else low,
         most if most - high <= margin or most == 0 else high,
@@ -131,7 +132,8 @@ def _stretch(values: Array, low: Number, high: Number) -> float:
         tail = int(values.size * _TAIL)
         reach, floor = max(-low, high), number(np.partition(_sizes(values), tail)[tail])
     # Places near 0 keep their precision; those near 0.5 and 1 do not.
-    return float(min(max(reach / floor, 1e-6), 1e300 if low >= 0 else 1e14))
+    with np.errstate(over="ignore"):
+        return float(min(max(reach / floor, 1e-6), 1e300 if low >= 0 else 1e14))
 
 
 @dataclass(frozen=True, eq=False)

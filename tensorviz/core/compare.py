@@ -257,7 +257,7 @@ def _subtract(x: Array, y: Array) -> Array:
         return np.asarray((x_high - y_high) * 2.0**32 + (x_low - y_low))
     with np.errstate(all="ignore"):
         result = np.subtract(x, y, dtype=np.result_type(x, y, np.float64))
-    return np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, result)
+        return np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, result)
 
 
 def _halves(integers: Array) -> tuple[Array, Array]:

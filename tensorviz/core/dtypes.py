@@ -4,6 +4,7 @@
 """
 
 import functools
+import importlib
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ __all__ = [
     "Array",
     "Number",
     "check_dtype",
+    "float_info",
     "has_ieee_bits",
     "is_numeric",
     "number",
@@ -69,6 +71,15 @@ def plain_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 def has_ieee_bits(dtype: np.dtype[Any]) -> bool:
     """Tell whether a dtype is a native float with a sign bit, infinities and NaNs above them."""
     return dtype.isnative and dtype.name in {"float16", "bfloat16", "float32", "float64"}
+
+
+def float_info(dtype: Any) -> Any:
+    """Give the `finfo` of any float dtype.
+
+    ml_dtypes is slow to import, so it is asked only about its own dtypes, when it is loaded anyway.
+    """
+    scalar = np.dtype(dtype).type
+    return importlib.import_module(scalar.__module__).finfo(scalar)
 
 
 def plain(array: Array) -> Array:

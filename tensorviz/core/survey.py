@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tensorviz.core.adapters import adapt
 from tensorviz.core.blocks import Shape, pieces, unravel
 from tensorviz.core.compiling import worth_compiling
-from tensorviz.core.dtypes import Array, Number, number, plain, plain_dtype
+from tensorviz.core.dtypes import Array, Number, float_info, number, plain, plain_dtype
 from tensorviz.core.hits import FEW, Hits, find
 from tensorviz.core.indexing import check_axis
 from tensorviz.core.kinds import BASIC_KINDS, FLAGS, Kind, unmask
@@ -118,8 +117,7 @@ def _is_near_limit(value: Number, dtype: np.dtype[Any]) -> bool:
 @functools.cache
 def _limits(dtype: np.dtype[Any]) -> tuple[Number, Number]:
     """Give the smallest normal and the largest finite value of a float dtype."""
-    info = ml_dtypes.finfo(dtype.type)  # type: ignore[no-untyped-call]
-    wide = plain_dtype(dtype).type
+    info, wide = float_info(dtype), plain_dtype(dtype).type
     return number(wide(info.smallest_normal)), number(wide(info.max))
 
 

@@ -240,6 +240,6 @@ from tensorviz.core import probes, survey, tiles
 x = np.zeros((1000, 1000), np.float16)
 x[::3] = np.nan
 str(tv.summary(x)), tv.locate(x), tv.compare(x, x), survey.survey(x), tiles.tile(x), probes.peak(x)
-print(*{"numba", "torch", "jax", "pandas", "scipy", "dask"} & set(sys.modules))
+print(*{"numba", "ml_dtypes", "torch", "jax", "pandas", "scipy", "dask"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

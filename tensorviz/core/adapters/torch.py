@@ -7,7 +7,6 @@ DLPack view instead.
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 
@@ -88,8 +87,10 @@ def _to_numpy(tensor: Any) -> Array:
     if tensor.dtype == torch.complex32:
         tensor = tensor.to(torch.complex64)
     name = str(tensor.dtype).removeprefix("torch.")
-    if not (tensor.is_floating_point() and hasattr(ml_dtypes, name)):
+    if not name.startswith(("bfloat", "float8")):
         return np.from_dlpack(tensor)
+    import ml_dtypes  # It is slow to import, and most tensors do not need it.
+
     bits = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8)
     narrow: Array = np.from_dlpack(bits).view(getattr(ml_dtypes, name))
     return narrow

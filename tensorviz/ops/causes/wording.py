@@ -3,9 +3,9 @@
 from decimal import MAX_EMAX, Context, Decimal
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from tensorviz.core.dtypes import float_info
 from tensorviz.ops.call import Index
 
 __all__ = ["count", "is_float", "largest", "limits", "magnitude", "number", "place", "widen"]
@@ -48,7 +48,7 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 def limits(dtype: np.dtype[Any]) -> Any:
     """Return `finfo`, also for bfloat16 and float8."""
-    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    return float_info(dtype)
 
 
 def largest(dtype: np.dtype[Any]) -> str:
