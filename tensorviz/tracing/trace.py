@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorviz.core.errors import BadValueError, NotKeptError
 from tensorviz.ops.call import Index, Mask
+from tensorviz.tracing.accidents import accidental_broadcasts
 from tensorviz.tracing.history import History
 from tensorviz.tracing.leftovers import leftovers
 from tensorviz.tracing.origin import Hop, Origin
@@ -126,7 +127,7 @@ class Trace:
             ]
         if len(origins) > _MOST_PRINTED:
             parts.append(f"There are {len(origins) - _MOST_PRINTED} more origins.")
-        return "\n\n".join([*parts, *self.notes])
+        return "\n\n".join([*parts, *self.notes, *accidental_broadcasts(self.steps)])
 
     def _ipython_display_(self) -> None:
         import tensorviz

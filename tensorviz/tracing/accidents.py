@@ -1,0 +1,105 @@
+"""Broadcasts that raise no error, but that the author probably did not mean."""
+
+from tensorviz.ops import meaning
+from tensorviz.ops.families import Elementwise, Family, Movement, Reduction
+from tensorviz.tracing.history import History
+from tensorviz.tracing.steps import Step
+from tensorviz.tracing.values import Value
+
+__all__ = ["accidental_broadcast", "accidental_broadcasts"]
+
+_PAIRWISE = frozenset({"add", "subtract", "multiply", "divide", "equal", "not_equal", "isclose"})
+_MOST_HOPS = 6
+_MOST_REPORTED = 5
+
+
+def accidental_broadcast(steps: History, step: Step) -> str | None:
+    """Say in a sentence why a step's broadcast looks like an accident, if it does.
+
+    Two slips are known: a column against a vector of the same length, as in `(5, 1) - (5,)`, and
+    a reduction without `keepdims` that lands on the wrong axis of a square tensor.
+    """
+    if len(step.inputs) != 2 or not step.outputs:
+        return None
+    low, high = sorted(step.inputs, key=lambda value: value.ndim)
+    if not 0 < low.ndim < high.ndim:
+        return None
+    name = meaning(step.name)
+    if name not in _PAIRWISE and not name.endswith("loss"):
+        return None
+    return _column_against_vector(steps, step, high, low) or _wrong_axis(steps, high, low)
+
+
+def accidental_broadcasts(steps: History) -> list[str]:
+    """Give a note for each place that seems to broadcast by accident, in the steps still held."""
+    notes = {}
+    for step in steps.held():
+        fresh = step.place not in notes and step.phase == "forward" and not step.hidden
+        if fresh and (sentence := accidental_broadcast(steps, step)):
+            notes[step.place] = f"`{step.source}` ({step.place.title}): {sentence}"
+    return list(notes.values())[:_MOST_REPORTED]
+
+
+def _column_against_vector(steps: History, step: Step, column: Value, vector: Value) -> str | None:
+    if column.shape != (*vector.shape, 1) or (length := vector.shape[-1]) < 2:
+        return None
+    if step.outputs[0].size <= vector.size or _made_a_column(steps, step, column, vector):
+        return None
+    first, second = (value.shape for value in step.inputs)
+    return (
+        f"Shapes {first} and {second} broadcast to {step.outputs[0].shape}: every element meets "
+        f"all {length} of the other's, which is probably an accident. To pair them one to one, "
+        f"take `[..., 0]` of the {column.shape}, or `[..., None]` of the {vector.shape}."
+    )
+
+
+def _made_a_column(steps: History, step: Step, column: Value, vector: Value) -> bool:
+    """Tell whether the code asked for the axis of length 1 in order to broadcast along it."""
+    for _ in range(_MOST_HOPS):
+        maker = steps.maker(column)
+        if maker is None or not maker.inputs:
+            return False
+        family, source = _family(maker), maker.inputs[0]
+        if isinstance(family, Reduction):
+            return _inside(maker, step)
+        gained_axis = source.shape[-1:] != (1,) and source.size == column.size
+        if isinstance(family, Movement) and gained_axis:
+            # Data is often reshaped to a column long before, for another reason.
+            return source is vector or _inside(maker, step) or not _reshapes(maker)
+        alike = [value for value in maker.inputs if value.shape == column.shape]
+        if len(alike) != 1 or not (maker.hidden or isinstance(family, Elementwise | Movement)):
+            return False
+        column = alike[0]
+    return False
+
+
+def _wrong_axis(steps: History, whole: Value, reduced: Value) -> str | None:
+    if whole.shape[-reduced.ndim :] != reduced.shape or len(set(whole.shape)) == whole.ndim:
+        return None
+    maker = steps.maker(reduced)
+    family = maker and _family(maker)
+    if not isinstance(family, Reduction) or family.shapes[0] != whole.shape:
+        return None
+    if family.axes == tuple(range(len(family.axes))):
+        return None
+    axes = f"axis {family.axes[0]}" if len(family.axes) == 1 else f"axes {family.axes}"
+    return (
+        f"The {reduced.shape} operand was reduced along {axes} of a {whole.shape}, but "
+        "broadcasting lines it up with the last axes, so each result meets the wrong elements. "
+        "This is probably an accident: reduce with `keepdims=True`."
+    )
+
+
+def _family(step: Step) -> Family | None:
+    family: Family | None = getattr(step.known_relation(), "family", None)
+    return family
+
+
+def _reshapes(step: Step) -> bool:
+    return "reshape" in step.source or ".view(" in step.source
+
+
+def _inside(inner: Step, outer: Step) -> bool:
+    """Tell whether one step is a part of the other's expression."""
+    a, b = inner.place.span, outer.place.span
+    return inner.file == outer.file and b[:2] <= a[:2] and a[2:] <= b[2:]
