@@ -1,0 +1,62 @@
+"""The labels and the excerpt that are read from the user's source."""
+
+import ast
+import linecache
+
+import numpy as np
+import pytest
+
+from tensorviz.tracing.running import Run
+from tensorviz.widgets.excerpt import excerpt_of
+from tensorviz.widgets.notation import Term, notation_of
+
+
+def steps_of(source):
+    file = f"<program {hash(source)}>"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    names = {"np": np, "a": np.ones((2, 2)), "b": np.ones((2, 2)), "é": np.ones(2)}
+    return Run().execute(ast.parse(source), file, names).steps
+
+
+@pytest.mark.parametrize(
+    ("source", "inputs", "symbol", "output"),
+    [
+        ("c = a / b", ["a", "b"], "/", "c"),
+        ("c = (a + 1) @ b.T  # why", ["a + 1", "b.T"], "@", "c"),
+        ("c = [a < b]", ["a", "b"], "<", "out"),
+        ("a -= b", ["a", "b"], "-", "a"),
+        ("total = a.sum(1, keepdims=True)", ["a"], "", "total"),
+        ("np.add(a, b)", ["a", "b"], "+", "out"),
+        ("np.dot(a, b)", ["a", "b"], "", "out"),
+        ("np.concatenate([b, a])", ["b", "a"], "", "out"),
+        ("parts = [a, b]; np.stack(parts)", ["parts[0]", "parts[1]"], "", "out"),
+        ("np.clip(a, a_min=b, a_max=None)", ["a", "b"], "", "out"),
+        ("a[b > 0] = é[0]", ["a", "b > 0", "é[0]"], "", "a"),
+        ("x = é; y = é * a", ["é", "a"], "*", "y"),
+        ("c = (a  # first\n     * b)", ["a", "b"], "*", "out"),
+    ],
+)
+def test_labels_come_from_the_source(source, inputs, symbol, output):
+    notation = notation_of(steps_of(source)[-1])
+    assert (notation.inputs, notation.symbol, notation.outputs) == (inputs, symbol, [output])
+
+
+def test_a_constant_keeps_its_side():
+    assert notation_of(steps_of("1 - a")[-1]).terms == [Term("1", None), Term("a", 0)]
+
+
+def test_the_very_expression_is_marked_and_indentation_dropped():
+    source = "if True:\n\n    x = é\n    y = é + np.exp(\n        é)\n    z = 1\n"
+    lines = excerpt_of(steps_of(source)[0].place).lines
+    assert lines == [
+        (3, "x = é", "", ""),
+        (4, "y = é + ", "np.exp(", ""),
+        (5, "    ", "é)", ""),
+        (6, "z = 1", "", ""),
+    ]
+
+
+def test_a_very_long_line_is_cut_around_the_expression():
+    (line,) = excerpt_of(steps_of(f"x = '{'.' * 5000}'; a + b; '{'.' * 5000}'")[0].place).lines
+    assert line.marked == "a + b"
+    assert len(line.before + line.after) < 400
