@@ -10,6 +10,7 @@ __all__ = ["Kernel", "kernel", "prefetch", "summing_kernel", "worth_compiling"]
 
 _WORTH_STARTING = 2**20
 _WORTH_CALLING = 2**16
+_CACHE_LINE = 64
 _started = threading.Event()
 
 
@@ -22,8 +23,8 @@ def worth_compiling(size: int) -> bool:
     return size > (_WORTH_CALLING if _started.is_set() else _WORTH_STARTING)
 
 
-def prefetch(address: Any) -> None:
-    """In a kernel, start loading the cache line at an address. Any address is safe.
+def prefetch(address: Any, size: int) -> None:
+    """In a kernel, start loading `size` bytes from an address into the cache. Any address is safe.
 
     A kernel that goes over each run twice needs this: the memory would idle during the second loop.
     """
@@ -43,7 +44,13 @@ def _start_numba() -> Any:
         builder.call(hint, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
 
     instruction = numba.extending.intrinsic(lambda context, address: (numba.void(numba.intp), emit))
-    numba.extending.overload(prefetch)(lambda address: lambda address: instruction(address))
+
+    def every_line(address, size):  # type: ignore[no-untyped-def]
+        for offset in range(0, size, _CACHE_LINE):
+            instruction(address + offset)
+
+    # numba demands that the two signatures match, annotations included.
+    numba.extending.overload(prefetch)(lambda address, size: every_line)
     _started.set()
     return numba
 

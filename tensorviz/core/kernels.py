@@ -2,7 +2,8 @@
 
 Floats are classified on an integer view of their bits. Each loop works through short runs with
 counters as narrow as the elements, and casts after every integer operation, because numba would
-otherwise widen to 64 bits and LLVM would vectorise badly.
+otherwise widen to 64 bits and LLVM would vectorise badly. A run is a range of unsigned
+indices: a slice would count references, and a signed index would be checked for wrapping round.
 """
 
 from typing import Any
@@ -23,7 +24,6 @@ __all__ = [
 ]
 
 _RUN = 512
-_CACHE_LINE = 64
 _WORST = np.int64(2**63 - 1)
 
 
@@ -47,42 +47,45 @@ def scan_floats(values: Any, bits: Any, infinity: Any, scale: float, extremes: A
     top = Unsigned(pivot_bits)
     nonfinite = posinf = neginf = zeros = 0
     total = squares = 0.0
+    address, half = np.intp(bits.ctypes.data), _RUN * bits.itemsize // 2
     for start in range(0, bits.size, _RUN):
-        run, run_values = bits[start : start + _RUN], values[start : start + _RUN]
-        for byte in range(0, _RUN * bits.itemsize, _CACHE_LINE):
-            prefetch(np.intp(run.ctypes.data) + _RUN * bits.itemsize + byte)
+        run = range(np.uintp(start), np.uintp(min(start + _RUN, bits.size)))
+        length = min(_RUN, bits.size - start)
+        ahead = address + (start + _RUN) * bits.itemsize
+        prefetch(ahead, half)
         run_low, run_high, run_top, run_zeros = low, high, top, Int(0)
-        for i in range(run.size):
-            run_low, run_high = min(run_low, run[i]), max(run_high, run[i])
-            run_top = max(run_top, Unsigned(run[i]))
-            run_zeros = Int(run_zeros + (Int(run[i] & magnitude) == 0))
+        for i in run:
+            run_low, run_high = min(run_low, bits[i]), max(run_high, bits[i])
+            run_top = max(run_top, Unsigned(bits[i]))
+            run_zeros = Int(run_zeros + (Int(bits[i] & magnitude) == 0))
         zeros += run_zeros
+        prefetch(ahead + half, half)
         run_total = run_squares = 0.0
         if run_high < infinity and run_top < Unsigned(minus_infinity):
             low, high, top = run_low, run_high, run_top
-            if run_zeros == run.size:
-                run_total, run_squares = -shift * run.size, shift * shift * run.size
+            if run_zeros == length:
+                run_total, run_squares = -shift * length, shift * shift * length
             else:
-                for i in range(run.size):
-                    offset = np.float64(run_values[i]) * scale - shift
+                for i in run:
+                    offset = np.float64(values[i]) * scale - shift
                     run_total += offset
                     run_squares += offset * offset
         else:
             finite = above = below = Int(0)
-            for i in range(run.size):
-                usable = Int(run[i] & magnitude) < infinity
-                kept = run[i] if usable else pivot_bits
+            for i in run:
+                usable = Int(bits[i] & magnitude) < infinity
+                kept = bits[i] if usable else pivot_bits
                 low, high, top = min(low, kept), max(high, kept), max(top, Unsigned(kept))
                 finite = Int(finite + usable)
-                above = Int(above + (run[i] == infinity))
-                below = Int(below + (run[i] == minus_infinity))
-            for i in range(run.size):
-                value = run_values[i]
+                above = Int(above + (bits[i] == infinity))
+                below = Int(below + (bits[i] == minus_infinity))
+            for i in run:
+                value = values[i]
                 offset = np.float64(value if abs(value) < np.inf else pivot) * scale - shift
                 run_total += offset
                 run_squares += offset * offset
             nonfinite, posinf, neginf = (
-                nonfinite + run.size - finite,
+                nonfinite + length - finite,
                 posinf + above,
                 neginf + below,
             )
@@ -102,31 +105,30 @@ def scan_integers(values: Any, subtract_first: bool) -> Any:
     low = high = pivot = values[0]
     zeros = 0
     total = squares = 0.0
-    length = 4 * _RUN // values.itemsize
+    address, length = np.intp(values.ctypes.data), 4 * _RUN // values.itemsize
     for start in range(0, values.size, length):
-        run = values[start : start + length]
-        for byte in range(0, 4 * _RUN, _CACHE_LINE):
-            prefetch(np.intp(run.ctypes.data) + 4 * _RUN + byte)
+        run = range(np.uintp(start), np.uintp(min(start + length, values.size)))
+        prefetch(address + (start + length) * values.itemsize, 4 * _RUN)
         run_zeros = np.int16(0)
-        for i in range(run.size):
-            run_zeros = np.int16(run_zeros + (run[i] == 0))
-            low, high = min(low, run[i]), max(high, run[i])
+        for i in run:
+            run_zeros = np.int16(run_zeros + (values[i] == 0))
+            low, high = min(low, values[i]), max(high, values[i])
         run_total = run_squares = 0.0
         if values.itemsize == 1:
             small_total = small_squares = np.int32(0)
-            for i in range(run.size):
-                step = np.int32(np.int32(run[i]) - np.int32(pivot))
+            for i in run:
+                step = np.int32(np.int32(values[i]) - np.int32(pivot))
                 small_total = np.int32(small_total + step)
                 small_squares = np.int32(small_squares + np.int32(step * step))
             run_total, run_squares = float(small_total), float(small_squares)
         elif subtract_first:
-            for i in range(run.size):
-                offset = np.float64(np.int64(run[i]) - np.int64(pivot))
+            for i in run:
+                offset = np.float64(np.int64(values[i]) - np.int64(pivot))
                 run_total += offset
                 run_squares += offset * offset
         else:
-            for i in range(run.size):
-                offset = np.float64(run[i]) - np.float64(pivot)
+            for i in run:
+                offset = np.float64(values[i]) - np.float64(pivot)
                 run_total += offset
                 run_squares += offset * offset
         zeros += int(run_zeros)
@@ -141,16 +143,14 @@ def find_bits(bits: Any, keep: Any, least: Any, span: Any, out: Any) -> int:
     Unsigned = bits.dtype.type
     found = 0
     for start in range(0, bits.size, _RUN):
-        run = bits[start : start + _RUN]
-        for byte in range(0, _RUN * bits.itemsize, _CACHE_LINE):
-            prefetch(np.intp(run.ctypes.data) + _RUN * bits.itemsize + byte)
+        run = range(np.uintp(start), np.uintp(min(start + _RUN, bits.size)))
         nearest = Unsigned(span + Unsigned(1))
-        for i in range(run.size):
-            nearest = min(nearest, Unsigned(Unsigned(run[i] & keep) - least))
+        for i in run:
+            nearest = min(nearest, Unsigned(Unsigned(bits[i] & keep) - least))
         if nearest <= span:
-            for i in range(run.size):
-                if Unsigned(Unsigned(run[i] & keep) - least) <= span:
-                    out[found] = start + i
+            for i in run:
+                if Unsigned(Unsigned(bits[i] & keep) - least) <= span:
+                    out[found] = i
                     found += 1
                     if found == out.size:
                         return found
@@ -201,29 +201,26 @@ def compare_floats(a: Any, b: Any, rtol: float, atol: float, differs: Any) -> An
     absolute = relative = 0.0
     quiet = True
     for start in range(0, a.size, _RUN):
-        run_a, run_b = a[start : start + _RUN], b[start : start + _RUN]
-        marks = differs[start : start + _RUN]
-        for byte in range(0, _RUN * a.itemsize, _CACHE_LINE):
-            prefetch(np.intp(run_a.ctypes.data) + _RUN * a.itemsize + byte)
-            prefetch(np.intp(run_b.ctypes.data) + _RUN * b.itemsize + byte)
+        run = range(np.uintp(start), np.uintp(min(start + _RUN, a.size)))
         if quiet:
             # Most runs hold no mismatch and set no record, which is far quicker to rule out.
             ceiling, slope, calm = min(absolute, 1e308), min(relative, 1e308), zero
-            for i in range(run_a.size):
-                size = abs(np.float64(run_b[i]))
-                error = abs(np.float64(run_a[i]) - np.float64(run_b[i]))
+            for i in run:
+                size = abs(np.float64(b[i]))
+                error = abs(np.float64(a[i]) - np.float64(b[i]))
                 calm += (error <= ceiling) & (error <= slope * size) & (error <= atol + rtol * size)
-            if calm == run_a.size:
-                marks[:] = False
+            if calm == min(_RUN, a.size - start):
+                for i in run:
+                    differs[i] = False
                 continue
         run_worst = zero
-        for i in range(run_a.size):
-            x, y = np.float64(run_a[i]), np.float64(run_b[i])
+        for i in run:
+            x, y = np.float64(a[i]), np.float64(b[i])
             error = abs(x - y)
             finite = (abs(x) < np.inf) & (abs(y) < np.inf)
             same = (x == y) | ((x != x) & (y != y))
             bad = not (same | (finite & (error <= atol + rtol * abs(y))))
-            marks[i] = bad
+            differs[i] = bad
             error_bits = np.float64(error).view(np.int64)
             ratio_bits = np.float64(error / abs(y)).view(np.int64)
             measured = finite & (x != y)

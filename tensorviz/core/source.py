@@ -19,7 +19,8 @@ Partial = TypeVar("Partial")
 
 # Blocks depend on the size alone, so that sums do not vary with the number of threads.
 _SMALLEST_BLOCK = 2**19
-_LARGEST_BLOCK = 2**22
+_LARGEST_COPY = 2**21
+_LARGEST_VIEW = 2**23
 _FEWEST_BLOCKS = 8
 
 
@@ -38,6 +39,8 @@ class Source:
         The shape of the chunks that the tensor is stored in, if any.
     volatile
         Whether it lives in memory that the user's program can write to.
+    views
+        Whether `fetch` copies nothing, so that blocks may be larger.
     """
 
     shape: Shape
@@ -49,6 +52,7 @@ class Source:
     order: Sequence[int] | None = None
     grain: Shape | None = None
     volatile: bool = False
+    views: bool = False
     remote: ClassVar[bool] = False
     """Whether work goes to its blocks, so that it must lead a `map` over several sources."""
 
@@ -117,7 +121,8 @@ class Source:
 
         if 0 < self.size <= _SMALLEST_BLOCK:
             return iter([visit(tuple(slice(0, length) for length in self.shape))])
-        most = min(max(self.size // _FEWEST_BLOCKS, _SMALLEST_BLOCK), _LARGEST_BLOCK)
+        largest = _LARGEST_VIEW if all(source.views for source in sources) else _LARGEST_COPY
+        most = min(max(self.size // _FEWEST_BLOCKS, _SMALLEST_BLOCK), largest)
         return imap(visit, split(self.shape, most, self.order, self.grain))
 
     def _positions(self, index: Any) -> list[int | range]:

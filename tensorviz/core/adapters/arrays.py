@@ -23,7 +23,9 @@ def from_array(x: Array) -> Source:
     """Read a NumPy array or any subclass through a view of our own."""
     array = _base_view(x)
     order = None if array.flags.c_contiguous else axis_order(array.strides)
-    return Source(array.shape, array.dtype, partial(crop, array), order=order, volatile=True)
+    return Source(
+        array.shape, array.dtype, partial(crop, array), order=order, volatile=True, views=True
+    )
 
 
 def _base_view(x: Any) -> Array:

@@ -32,7 +32,7 @@ def adapt(x: Any) -> Source:
         _check_alive(x)
         return crop(np.asarray(x), box) if on_host else np.asarray(x[box])
 
-    return Source(x.shape, x.dtype, fetch)
+    return Source(x.shape, x.dtype, fetch, views=on_host)
 
 
 def _check_alive(x: Any) -> None:

@@ -45,7 +45,8 @@ def adapt(x: Any) -> Source:
             "Convert it to an ordinary tensor first."
         ) from error
     order = axis_order(tensor.stride())
-    return Source(tuple(tensor.shape), dtype, fetch, name, order=order, volatile=True)
+    views = tensor.is_cpu and not (tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
+    return Source(tuple(tensor.shape), dtype, fetch, name, order=order, volatile=True, views=views)
 
 
 def _check_has_values(x: Any) -> None:
