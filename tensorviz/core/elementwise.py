@@ -1,5 +1,6 @@
 """Call a user's function on every element: in Python, or compiled when that gives the same."""
 
+import builtins
 import dis
 import functools
 import inspect
@@ -130,7 +131,7 @@ def _outside_values(function: FunctionType, paths: tuple[Path, ...]) -> dict[Pat
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     values = {}
     for name, *attributes in paths:
-        scope = function.__globals__ if name in function.__globals__ else function.__builtins__
+        scope = function.__globals__ if name in function.__globals__ else vars(builtins)
         value = cells[name].cell_contents if name in cells else scope[name]
         # Statically, so that a property, which might give something new each time, is refused.
         values[name, *attributes] = functools.reduce(inspect.getattr_static, attributes, value)

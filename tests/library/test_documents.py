@@ -40,5 +40,5 @@ def test_the_notebook_finds_only_msra_healthy():
     assert "not_dying" in verdicts["Xavier"]
     assert "not_exploding" in verdicts["Gaussian(std=1)"]
     shown = [kind for output in outputs for kind in output.get("data", ())]
-    assert shown.count("image/png") == 2
+    assert shown.count("image/png") == 3
     assert "application/vnd.jupyter.widget-view+json" in shown
