@@ -120,7 +120,9 @@ class Arrays:
                 old.data = None
         value.live = ref(x)
         self._known[key] = value
+        value.strides, value.buffer = x.strides, key
         if x.base is not None and (root := _root(x)) is not x:
+            value.buffer = id(root)
             value.parent = self._tie(x, value, root, place, written)
 
     def forget(self, x: Array) -> None:

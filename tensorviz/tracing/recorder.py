@@ -55,7 +55,10 @@ class Recorder:
     def value(self, x: Any, place: Place, whole: bool = True) -> Value | None:
         """Give the value that a tensor holds now, or `None` for anything that is not followed."""
         if (array := array_in(x)) is not None:
-            return self.arrays.value(array, place, whole)
+            held = self.arrays.value(array, place, whole)
+            if array is not x and any(x.names or ()):
+                held.names = x.names
+            return held
         kind = KIND[type(x)]
         if kind is Kind.SCALAR or kind is Kind.FLOAT:
             if known := self._scalars.get(id(x)):

@@ -87,6 +87,9 @@ class Value:
     patch: "Value | None" = None  # for a hollow value, the part that its step wrote
     bound = 0.0  # for a hollow value, what its peak may be
     name = ""
+    names: tuple[str | None, ...] | None = None  # of its axes, if the user gave any
+    strides: tuple[int, ...] | None = None  # in bytes, if the framework has them
+    buffer = 0  # equal for the operands and results of one step that share memory
     shown = False  # it was printed, plotted or saved
     handled = False  # a step that is no longer kept used it, and stayed finite
     shares: "Shares | None" = None

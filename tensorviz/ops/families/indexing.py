@@ -14,7 +14,15 @@ __all__ = ["Assignment", "Indexing"]
 
 
 class Indexing(Movement):
-    """`x[key]`, for any key that NumPy takes: basic, fancy or boolean."""
+    """`x[key]`, for any key that NumPy takes: basic, fancy or boolean.
+
+    Attributes
+    ----------
+    layout
+        For each output axis, the input axis that it slices, if it slices one.
+    basic
+        Whether the key holds no arrays.
+    """
 
     def __init__(self, shape: Shape, key: Any) -> None:
         self.shapes = (shape,)
@@ -55,7 +63,7 @@ class Indexing(Movement):
         # The shared block stays in place if the index arrays are adjacent, and else goes first.
         adjacent = bool(shared) and places[-1][0] - places[0][0] == len(places) - 1
         self._start = places[0][1] if adjacent else 0
-        self._layout = [*layout[: self._start], *[None] * len(self._block), *layout[self._start :]]
+        self.layout = [*layout[: self._start], *[None] * len(self._block), *layout[self._start :]]
         self.shape = (*sizes[: self._start], *self._block, *sizes[self._start :])
         self.basic = not shared
 
@@ -64,7 +72,7 @@ class Indexing(Movement):
         found = []
         for axis, pick in enumerate(self._picks):
             if isinstance(pick, range):
-                found.append(pick[index[self._layout.index(axis)]])
+                found.append(pick[index[self.layout.index(axis)]])
             else:
                 found.append(pick if type(pick) is int else int(pick[aligned(within, pick.shape)]))
         return 0, tuple(found)
@@ -77,7 +85,7 @@ class Indexing(Movement):
             if not isinstance(pick, range):
                 matches = matches & (pick == int(at))
             elif int(at) in pick:
-                found[self._layout.index(axis)] = pick.index(int(at))
+                found[self.layout.index(axis)] = pick.index(int(at))
             else:
                 return None
         if self.basic:
