@@ -112,7 +112,7 @@ class Frame:
                 for (title, index), part in zip(facets, row, strict=True):
                     title = name if len(panes) > 1 else title
                     self.planes.append(self._plane(title, source, index, part, colours))
-                if any(part.finite.size for part in row):
+                if view.axes and any(part.finite.size for part in row):
                     self._add_bar(name, colours)
         self.rows, self.columns = map(self._ruler, axes, taken, tiles[0][0].steps)
 

@@ -10,7 +10,7 @@ from PIL import Image, PngImagePlugin
 __all__ = ["encode"]
 
 _PALETTE = 256
-# A picture with more colours than this is a photograph, for which Pillow's own method is good.
+# A picture with more colours than this is a photograph, which a palette would spoil.
 _MOST_COLOURS = 8192
 _RGB, _ALIKE = 0xFFFFFF, 0xFCFCFC
 
@@ -19,7 +19,7 @@ def encode(rgba: NDArray[np.uint8], mark: str, keep: Sequence[NDArray[np.uint8]]
     """Encode opaque pixels, with `mark` in the first 96 bytes. The colours `keep` stay exact."""
     image = Image.fromarray(rgba)
     counted = image.getcolors(_MOST_COLOURS)
-    image = _paletted(rgba, counted, keep) if counted else image.quantize(_PALETTE)  # type: ignore[arg-type]
+    image = _paletted(rgba, counted, keep) if counted else image.convert("RGB")  # type: ignore[arg-type]
     notes = PngImagePlugin.PngInfo()
     notes.add_text("tensorviz", mark)
     file = io.BytesIO()

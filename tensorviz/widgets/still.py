@@ -172,7 +172,7 @@ class _Layout:
         ):
             ticks = ruler.ticks[:: max(1, int(np.ceil(len(ruler.ticks) * 12 / length)))]
             places = [start + share * length for share, _ in ticks]
-            axis.set_tick_params(color=TOKENS["line"], length=2.5, pad=2)
+            axis.set_tick_params(gridOn=False, color=TOKENS["line"], length=2.5, pad=2)
             axis.set_ticks(places, [text for _, text in ticks], **style, **extra)
             axis.set_label_text(shorten(ruler.name, 40), **style)
         # Placing the labels ourselves saves matplotlib from measuring every tick.

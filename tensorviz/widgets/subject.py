@@ -31,9 +31,10 @@ Names = Sequence[str | None] | None
 
 # A tensor up to this size is copied, so that a view in a loop keeps the values of its own turn.
 _MOST_COPIED_BYTES = 4 * 2**20
-# A check for changes that takes longer than this is not repeated for every mouse movement.
+# In a notebook, a slow check for changes is not repeated for every mouse movement: it holds for a
+# moment, unless a cell runs.
 _QUICK_CHECK_SECONDS = 0.005
-_REST_PER_CHECK = 10
+_REST_PER_CHECK, _LONGEST_REST_SECONDS = 10, 1.0
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,10 @@ class Subject:
         start = time.perf_counter()
         fingerprints = [fingerprint(source) for source in list(self.panes.values())[:2]]
         took = time.perf_counter() - start
-        self._trusted_until = start + _REST_PER_CHECK * took if took > _QUICK_CHECK_SECONDS else 0
+        rests = took > _QUICK_CHECK_SECONDS and notebook_shell() is not None
+        self._trusted_until = (
+            start + took + rests * min(_REST_PER_CHECK * took, _LONGEST_REST_SECONDS)
+        )
         self._cell = _cells_run()
         return fingerprints
 

@@ -23,6 +23,12 @@ def find_chromium(downloaded=""):
     raise FileNotFoundError(MISSING)
 
 
+def is_installed():
+    with sync_playwright() as playwright, contextlib.suppress(FileNotFoundError):
+        return bool(find_chromium(playwright.chromium.executable_path))
+    return False
+
+
 @contextlib.contextmanager
 def launch():
     with sync_playwright() as playwright:

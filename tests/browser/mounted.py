@@ -16,19 +16,25 @@ class Mounted(BaseComm):
     """
 
     def __init__(self, page, widget, dark=False):
-        self.page, self.widget = page, widget
+        self.page, self.widget = page, None
         self.received = []
         self._outbox, self._held = [], None
-        self._answering = True
-        super().__init__(comm_id=widget.model_id, primary=False)
-        widget.comm.close()
-        widget.comm = self
+        super().__init__(primary=False)
         page.expose_function("toPython", self._receive)
         page.goto(PAGE.as_uri())
         if dark:
             page.evaluate("document.body.dataset.jpThemeLight = 'false'")
+        self.replace(widget)
+
+    def replace(self, widget):
+        """Draw another widget in the same page."""
+        if self.widget is not None:
+            self.widget.close()
+        self.widget, self.comm_id, self._answering = widget, widget.model_id, True
+        widget.comm.close()
+        widget.comm = self
         widget.send_state()
-        page.evaluate("start", self._take())
+        self.page.evaluate("start", self._take())
 
     @property
     def requests(self):
@@ -57,6 +63,9 @@ class Mounted(BaseComm):
             self._outbox.append({"data": data, "buffers": buffers})
             if not self._answering:
                 self.page.evaluate("deliver", self._take())
+
+    def close(self, *args, **kwargs):
+        """Nothing was opened, so there is nothing to close."""
 
     def _receive(self, data):
         if self._held is not None:

@@ -16,7 +16,7 @@ big[1234, 3210] = np.nan
 cube = np.arange(60.0).reshape(3, 4, 5)
 alive = []
 """
-PATIENT = {"timeout": 60_000}
+PATIENT = {"timeout": 20_000}
 
 
 def test_one_nan_is_seen_saved_reopened_and_exported(lab, open_page):

@@ -69,6 +69,7 @@ export function mount(root, { state, ask, signal }) {
   const filter = h("input.tv-input", {
     type: "search",
     placeholder: "filter by name or dtype",
+    size: 28,
     "aria-label": "Filter",
     oninput: arrange,
   });
@@ -120,7 +121,8 @@ export function mount(root, { state, ask, signal }) {
       return sort.descending ? -ascending : ascending;
     });
     badButton.setAttribute("aria-pressed", String(onlyBad));
-    tally.textContent = order.length < state.rows.length ? `${order.length} of ${state.rows.length}` : "";
+    tally.textContent =
+      order.length < state.rows.length ? `${order.length} of ${state.rows.length}` : "";
     fill(headings, Object.keys(SORT_KEYS).map(heading), h("span", "values"));
     rows.style.height = `${order.length * ROW_HEIGHT}px`;
     drawRows();
@@ -172,10 +174,20 @@ export function mount(root, { state, ask, signal }) {
     const style = { top: `${place * ROW_HEIGHT}px`, height: `${ROW_HEIGHT}px` };
     const cell = (/** @type {string | undefined} */ text) => h("span", { title: text }, text);
     if (row.remark) {
-      return h("div.tv-table-row.tv-table-other", { role: "row", style }, cell(row.path), cell(row.remark));
+      return h(
+        "div.tv-table-row.tv-table-other",
+        { role: "row", style },
+        cell(row.path),
+        cell(row.remark),
+      );
     }
-    const counts = COUNTS.filter(([kind]) => row[kind]).map(([kind, word]) => [`${row[kind]} ${word}`, kind]);
-    const bars = Array.from(row.bars, (bar) => h("i", { style: { height: `${bar && 6 + bar / 2.72}%` } }));
+    const counts = COUNTS.filter(([kind]) => row[kind]).map(([kind, word]) => [
+      `${row[kind]} ${word}`,
+      kind,
+    ]);
+    const bars = Array.from(row.bars, (bar) =>
+      h("i", { style: { height: `${bar && 6 + bar / 2.72}%` } }),
+    );
     return h(
       `div.tv-table-row.${["", "tv-table-inf", "tv-table-nan"][severity(row)]}`,
       {
@@ -186,7 +198,11 @@ export function mount(root, { state, ask, signal }) {
         onkeydown: (/** @type {KeyboardEvent} */ event) => event.key === "Enter" && open(number),
       },
       [row.path, row.dtype, row.shape].map(cell),
-      h("span", { title: counts.map(([text]) => text).join(", ") }, counts.map(([text, kind]) => pill(text, kind))),
+      h(
+        "span",
+        { title: counts.map(([text]) => text).join(", ") },
+        counts.map(([text, kind]) => pill(text, kind)),
+      ),
       h("span", { title: `${row.zero} of ${row.size}` }, row.zero ? share(row.zero, row.size) : ""),
       STATISTICS.map((name) => cell(row[name])),
       h("span.tv-table-bars", bars),
@@ -196,7 +212,8 @@ export function mount(root, { state, ask, signal }) {
   /** @param {State} next */
   function update(next) {
     state = next;
-    const count = (/** @type {number} */ level) => state.rows.filter((row) => severity(row) === level).length;
+    const count = (/** @type {number} */ level) =>
+      state.rows.filter((row) => severity(row) === level).length;
     const infinite = state.rows.filter((row) => row.posinf || row.neginf).length;
     fill(
       header,

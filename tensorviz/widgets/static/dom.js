@@ -55,6 +55,25 @@ export const button = (label, title, onclick) =>
   h("button.tv-button", { type: "button", title, onclick }, label);
 
 /**
+ * Submit what is typed into an input, and give a setter that leaves unfinished typing alone.
+ * @param {HTMLInputElement} input
+ * @param {(text: string) => void} submit
+ * @returns {(text: string) => void}
+ */
+export function field(input, submit) {
+  let isTyping = false;
+  const finish = () => {
+    if (isTyping) submit(input.value);
+    isTyping = false;
+  };
+  input.oninput = () => (isTyping = true);
+  input.onchange = input.onblur = finish;
+  // In JupyterLab, Enter does not raise the change event.
+  input.onkeydown = (event) => void (event.key === "Enter" && finish());
+  return (text) => void (isTyping || (input.value = text));
+}
+
+/**
  * A rounded count in the colour of a kind of value; plain if `kind` is empty.
  * @param {string} text
  * @param {string} [kind] "nan", "posinf", "neginf", "zero" or "masked".

@@ -1,7 +1,18 @@
 // The inspector. Python holds the view (`viewer.py`); this draws it and reports the controls.
 
 import { GLYPHS } from "./cells.js";
-import { button, copy, fill, formatIndex, h, latest, onTheme, onWidth, panel } from "./dom.js";
+import {
+  button,
+  copy,
+  field,
+  fill,
+  formatIndex,
+  h,
+  latest,
+  onTheme,
+  onWidth,
+  panel,
+} from "./dom.js";
 import { drawShape, findingsPanel, histogramPanel } from "./panels.js";
 import { createStage } from "./stage.js";
 import { createStrips } from "./strips.js";
@@ -122,8 +133,8 @@ export function mount(root, { state, ask, signal }) {
     "aria-label": "Index",
     title: "Type an index, such as [2, 5, :, ::2], and press Enter",
     spellcheck: "false",
-    onchange: () => send("go", { index: indexBox.value }),
   });
+  const showIndex = field(indexBox, (index) => send("go", { index }));
   const toggles = {
     facet: button("facet", "Show all the slices of an axis side by side", () =>
       send("facet", { axis: state.facet === null || state.image ? sliceAxis(state) : null }),
@@ -159,14 +170,18 @@ export function mount(root, { state, ask, signal }) {
     toggles.facet,
     toggles.image,
   );
+  const colours = h("span.tv-row", h("span.tv-muted", "colour"), [
+    toggles.perSlice,
+    toggles.outliers,
+    toggles.log,
+  ]);
   const colourRow = h(
     "div.tv-row",
     button("−", "Zoom out (-)", () => stage.zoom(1 / 2)),
     button("+", "Zoom in (+)", () => stage.zoom(2)),
     button("fit", "Show the whole slice (0)", () => send("fit")),
     h("span.tv-spacer"),
-    h("span.tv-muted", "colour"),
-    [toggles.perSlice, toggles.outliers, toggles.log],
+    colours,
   );
   const main = h("div.tv-main", toolbar, stage.element, colourRow);
   const side = h("div.tv-side");
@@ -289,7 +304,7 @@ export function mount(root, { state, ask, signal }) {
     hovered = null;
     if (isNew) describe();
     notice.textContent = state.notice;
-    indexBox.value = state.index;
+    showIndex(state.index);
     const kind = walked();
     stepper.hidden = !kind;
     const place = state.cursor && `${kind?.word} ${state.cursor.rank + 1} of ${kind?.count}`;
@@ -298,6 +313,8 @@ export function mount(root, { state, ask, signal }) {
     toggles.facet.hidden =
       axis === null || state.axes.length < 2 || state.overview.panes.length > 1;
     toggles.facet.textContent = `facet by ${state.overview.names[axis ?? 0] ?? `axis ${axis}`}`;
+    toolbar.hidden = colourRow.hidden = !state.axes.length;
+    colours.hidden = !state.frame?.bars.length;
     toggles.image.hidden = state.image === null;
     const { shared, robust, log } = state.colouring;
     const pressed = [state.facet !== null && !state.image, !!state.image, !shared, !robust, log];

@@ -1,6 +1,6 @@
 // One strip for each axis. It marks the positions that hold special values, and is its slider.
 
-import { clamp, fill, h, pointer, surface, token } from "./dom.js";
+import { clamp, field, fill, h, pointer, surface, token } from "./dom.js";
 
 /** @typedef {import("./inspector.js").State} State */
 /** @typedef {import("./inspector.js").Controls} Controls */
@@ -96,7 +96,7 @@ function createStrip(overview, axis, { send, slide }) {
     event.stopPropagation();
     move(next);
   };
-  box.onchange = () => send("move", { axis, position: box.value ? Number(box.value) : position });
+  const showPosition = field(box, (text) => text && send("move", { axis, position: Number(text) }));
   role.onchange = () => {
     const [rows, columns] = state.axes.length === 2 ? state.axes : [undefined, state.axes[0]];
     if (role.value === "facet") return send("facet", { axis });
@@ -136,7 +136,7 @@ function createStrip(overview, axis, { send, slide }) {
       role.value = current;
       if (!slider.matches(":active")) position = first;
       box.disabled = current !== "fixed";
-      box.value = box.disabled ? "" : String(first);
+      showPosition(box.disabled ? "" : String(first));
       box.placeholder = last - first + 1 === length ? "all" : "part";
       slider.setAttribute("aria-valuenow", String(first));
       label.textContent = box.disabled ? "" : state.labels[axis];
