@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, get_args
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorviz.core.dtypes import float_info
 from tensorviz.core.errors import BadTypeError, BadValueError
 from tensorviz.core.random_values import farthest_sigma, fill_normal, fill_uniform
 from tensorviz.core.writing import fit, is_float, writing
@@ -119,7 +119,7 @@ class Gaussian(Filler):
             _check_count("sparse", self.sparse)
 
     def _write(self, array: NDArray[Any], key: int) -> None:
-        largest = float(ml_dtypes.finfo(array.dtype.type).max)  # type: ignore[no-untyped-call]
+        largest = float(float_info(array.dtype).max)
         reach = abs(float(self.mean)) + farthest_sigma(array) * float(self.std)
         if reach > largest or math.isinf(reach):
             raise BadValueError(
