@@ -2,7 +2,7 @@
 
 import functools
 from collections import deque
-from types import BuiltinFunctionType, MethodDescriptorType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,10 @@ def name_of(function: Any) -> str:
     named = (
         function if is_lasting(function) and hasattr(function, "__qualname__") else type(function)
     )
-    module = str(getattr(named, "__module__", None) or "builtins")
+    module = str(
+        getattr(named, "__module__", None)
+        or ("__main__" if type(named) is FunctionType else "builtins")
+    )
     name = f"{_public(module)}.{named.__qualname__}"
     if module == "builtins":
         return name if name in ITERATING or named.__name__ in _RECORDED_BUILTINS else ""

@@ -85,8 +85,13 @@ def _definitions(source: _Lines) -> dict[tuple[str, int], list[_Path]]:
         if isinstance(node := path[-1], ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
             first = [*getattr(node, "decorator_list", ()), node][0]
             found.setdefault((getattr(node, "name", "<lambda>"), first.lineno), []).insert(0, path)
-        paths += [(*path, child) for child in ast.iter_child_nodes(node)]
+        if not isinstance(node, ast.expr) or _mentions_lambda(node, source.lines):
+            paths += [(*path, child) for child in ast.iter_child_nodes(node)]
     return found
+
+
+def _mentions_lambda(node: ast.expr, lines: Sequence[str]) -> bool:
+    return any("lambda" in line for line in lines[node.lineno - 1 : node.end_lineno])
 
 
 def _spans(node: Any, code: CodeType) -> bool:

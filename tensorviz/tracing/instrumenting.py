@@ -16,7 +16,8 @@ from tensorviz.tracing.places import UserCode
 
 __all__ = ["Instrumenter"]
 
-_MOST_OBJECTS = 20_000
+_MOST_OLDER = 20_000
+_MOST_PASSED = 256  # among a library call's arguments, which are searched at each call
 _LIBRARY_DEPTH = 4
 _HEAP_TYPE = 2**9
 _Found = tuple[str, Any]
@@ -38,20 +39,13 @@ class Instrumenter:
     def instrument(self, function: FunctionType) -> bool:
         """Make a function report, if it is the user's and its source can be had."""
         if function not in self.traced:
-            self._search(self._swap(function), older=True)
+            self.discover(self._swap(function), older=True)
         return self.traced.get(function, False)
-
-    def discover(self, named: Iterable[_Found], older: bool = False) -> None:
-        """Instrument all that a library could call through these objects.
-
-        With `older`, the tensors among them are noted as having been there before the trace.
-        """
-        self._search(named, older, _MOST_OBJECTS if older else 256)
 
     def is_users(self, cls: type) -> bool:
         """Tell whether a class has methods of the user's, and make those report."""
         if id(cls) not in self._seen:
-            self._search([(cls.__name__, cls)], older=True)
+            self.discover([(cls.__name__, cls)], older=True)
         return bool(self._seen[id(cls)][1])
 
     def older_name(self, tensor: Any) -> str | None:
@@ -130,36 +124,45 @@ class Instrumenter:
             if type(each) is not FunctionType or not self.user_code[each.__code__.co_filename]
         ]
 
-    def _search(self, named: Iterable[_Found], older: bool, budget: int = _MOST_OBJECTS) -> None:
-        queue = deque((name, each, 0) for name, each in named)
+    def discover(self, named: Iterable[_Found], older: bool = False) -> None:
+        """Instrument all that a library could call through these objects.
+
+        With `older`, the tensors among them are noted as having been there before the trace.
+        """
+        queue = deque((name, each, older, 0) for name, each in named)
         visited: dict[int, Any] = {}
-        while queue and len(visited) < budget:
-            name, each, depth = queue.popleft()
+        room = {True: _MOST_OLDER, False: _MOST_PASSED}
+        while queue:
+            name, each, older, depth = queue.popleft()
             if id(each) in visited:
                 continue
             visited[id(each)] = each
             kind = KIND[type(each)]
             if older and kind not in (Kind.PLAIN, Kind.OTHER) and id(each) not in self._older:
                 weak = type(each).__weakrefoffset__
-                if weak or kind is not Kind.SEQUENCE or _holds_numbers(each):
+                if weak or kind is Kind.FLOAT or kind is Kind.SCALAR or _holds_numbers(each):
                     self._older[id(each)] = (weakref.ref(each) if weak else each, name)
+            if type(each) is FunctionType or issubclass(type(each), type):
+                queue.extend((*part, True, 0) for part in self._named_by(name, each))
+                continue
             depth += kind is Kind.OTHER and not self.user_code[_file_of(type(each))]
             if depth <= _LIBRARY_DEPTH:
-                parts = islice(self._parts(name, each, kind), max(0, budget - len(queue)))
-                queue.extend((part_name, part, depth) for part_name, part in parts)
+                parts = list(islice(self._parts(name, each, kind), max(1, room[older])))
+                room[older] -= len(parts)
+                queue.extend((*part, older, depth) for part in parts)
+
+    def _named_by(self, name: str, code: Any) -> list[_Found]:
+        if type(code) is not FunctionType:
+            return [] if id(code) in self._seen else self._members(code)
+        if code in self.traced:
+            return []
+        wrapped = [(name, vars(code)["__wrapped__"])] if "__wrapped__" in vars(code) else []
+        return self._swap(code) + wrapped
 
     def _parts(self, name: str, each: Any, kind: Kind) -> Iterator[_Found]:
         cls = type(each)
-        if cls is FunctionType:
-            if each not in self.traced:
-                yield from self._swap(each)
-                if each not in self.traced and "__wrapped__" in vars(each):
-                    yield name, each.__wrapped__
-        elif cls is MethodType:
-            yield from (("self", each.__self__), (name, each.__func__))
-        elif issubclass(cls, type):
-            if id(each) not in self._seen:
-                yield from self._members(each)
+        if cls is MethodType:
+            yield from ((name, each.__func__), ("self", each.__self__))
         elif cls is property:
             yield from ((name, accessor) for accessor in (each.fget, each.fset, each.fdel))
         elif cls in (staticmethod, classmethod):
@@ -171,14 +174,14 @@ class Instrumenter:
         elif cls.__module__.startswith("tensorviz.") and kind is Kind.OTHER:
             return
         elif kind is not Kind.PLAIN and not issubclass(cls, ModuleType):
+            yield cls.__name__, cls
             if issubclass(cls, dict):
-                yield from ((_item(name, key), value) for key, value in list(dict.items(each)))
+                yield from ((_item(name, key), value) for key, value in dict.items(each))
             elif issubclass(cls, list | tuple | deque) and not _holds_numbers(each):
                 base: Any = next(base for base in (list, tuple, deque) if issubclass(cls, base))
                 yield from ((f"{name}[{i}]", item) for i, item in enumerate(base.__iter__(each)))
             elif kind is Kind.WRAPPER and not each.is_placeholder:
                 yield name, each.array
-            yield cls.__name__, cls
             yield from ((f"{name}.{key}", value) for key, value in list(attributes(each).items()))
 
     def _members(self, cls: type) -> list[_Found]:

@@ -116,7 +116,7 @@ class Listener:
             return None, operands
         name, framework = self._identify(callee)
         args, kwargs = _arguments(mark, operands)
-        if others := [x for x in (*args, *kwargs.values()) if KIND[type(x)] not in _LEAVES]:
+        if others := [x for x in (*bound, *args, *kwargs.values()) if KIND[type(x)] not in _LEAVES]:
             self._prepare(name, others)
         if framework is not None:
             return self.framework(framework).begin(mark.place, function, args, kwargs), operands
@@ -195,7 +195,10 @@ class Listener:
         name, cls = name_of(callee), callee if isinstance(callee, type) else type(callee)
         framework = framework_of(cls) or RECORDERS.get(name.partition(".")[0])
         self._instrumenter.discover([("", callee)])
-        if cls is FunctionType and self._instrumenter.user_code[callee.__code__.co_filename]:
+        if (
+            type(callee) is FunctionType
+            and self._instrumenter.user_code[callee.__code__.co_filename]
+        ):
             note = (
                 f"The source of `{callee.__qualname__}` cannot be had, so a call to it is one step."
             )

@@ -178,7 +178,12 @@ class Run:
 
     def _values(self, nest: Any, place: Place) -> list[Value]:
         operands = Operands(self._recorder, place)
-        for _, leaf in leaves(nest):
+        try:
+            found = leaves(nest)
+        except BadValueError as error:  # The run is over, and its result must not be lost.
+            self._recorder.notes[f"The result was not searched. {error}"] = None
+            return []
+        for _, leaf in found:
             count = len(operands.inputs)
             operands.encode(leaf)
             if len(operands.inputs) == count and KIND[type(leaf)] in (Kind.FLOAT, Kind.SEQUENCE):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import pkgutil
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from itertools import islice
@@ -130,9 +131,7 @@ class Trace:
         return "\n\n".join([*parts, *self.notes, *accidental_broadcasts(self.steps)])
 
     def _ipython_display_(self) -> None:
-        import tensorviz
-
-        tensorviz.show(self)
+        pkgutil.resolve_name("tensorviz:show")(self)
 
     @cached_property
     def _origins(self) -> list[Origin]:

@@ -1,0 +1,92 @@
+"""`%%trace` and `tensorviz trace`."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+
+@pytest.fixture
+def shell():
+    main = sys.modules["__main__"]
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+    shell.run_cell("import numpy as np\n%load_ext tensorviz", store_history=True)
+    shell.run_cell("def root(x):\n    return np.sqrt(x)", store_history=True)
+    with np.errstate(all="ignore"):
+        yield shell
+    shell.restore_sys_module_state()
+    shell.cleanup()
+    InteractiveShell.clear_instance()
+    sys.modules["__main__"] = main
+
+
+def test_a_cell_keeps_its_variables_and_result(shell, capsys):
+    before = set(shell.user_ns)
+    cell = "%%trace t\n\nx = np.array([4.0, -1])\ny = root(x) + 1\ny * 2"
+    result = shell.run_cell(cell, store_history=True).result
+    assert result[0] == 6
+    assert {name for name in set(shell.user_ns) - before if name[0] != "_"} == {"x", "y", "t"}
+    assert [step.place.title for step in shell.user_ns["t"].steps][:3] == [
+        "Cell [3], line 3",
+        "Cell [2], line 2",
+        "Cell [3], line 4",
+    ]
+    assert "`np.sqrt(x)` at [1] (Cell [2], line 2)" in capsys.readouterr().out
+    assert shell.run_cell("%%trace\ny * 2;").result is None
+
+
+def test_a_cell_that_raises_shows_its_trace(shell, capsys):
+    outcome = shell.run_cell("%%trace\nx = root(-np.ones(2))\nx @ np.ones(3)")
+    assert isinstance(outcome.error_in_exec, ValueError)
+    assert "born in `np.sqrt(x)`" in capsys.readouterr().out
+
+
+def test_the_first_line_takes_options(shell):
+    shell.run_cell("%%trace t, memory=2**10\nx = np.ones(2)")
+    assert shell.user_ns["t"].steps.memory == 1024
+    assert "Cannot read" in str(shell.run_cell("%%trace --fast\nx = 1").error_in_exec)
+
+
+def run_script(folder, text, *args):
+    (folder / "helper.py").write_text("def ratio(a, b):\n    return a / b\n")
+    (folder / "my script.py").write_bytes(b"import sys, numpy as np, helper\n" + text)
+    command = [sys.executable, "-m", "tensorviz", "trace", folder / "my script.py", *args]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+MAIN = b"""
+def main():
+    gaps = np.log(np.array([1.0, -1.0]))
+    print(__name__, sys.argv[1:], helper.ratio(np.nan_to_num(gaps), float(sys.argv[1])).sum())
+
+if __name__ == "__main__":
+    sys.exit(main())
+"""
+
+
+def test_a_script_with_a_nan_fails(tmp_path):
+    done = run_script(tmp_path, MAIN, "0", "--flag")
+    assert done.returncode == 1
+    assert done.stdout.startswith("__main__ ['0', '--flag'] nan\n")
+    assert "`a / b` at [0] (helper.py, line 2)" in done.stdout
+    assert "np.log" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "words"),
+    [
+        (MAIN.replace(b"\n", b"\r\n"), 0, "No NaN or Inf"),
+        (b"x = np.zeros(1) / 0\nx = None\nsys.exit(3)", 3, "No NaN or Inf"),
+        (b"x = np.ones(2) + np.ones(3)", 1, "shapes (2,) and (3,)"),
+        (b"x = (", 1, "SyntaxError"),
+    ],
+    ids=["healthy", "own status", "exception", "syntax"],
+)
+def test_a_script_ends_as_it_would(tmp_path, text, status, words):
+    done = run_script(tmp_path, text, "2")
+    assert done.returncode == status
+    assert words in done.stdout + done.stderr
+    assert "running.py" not in done.stderr

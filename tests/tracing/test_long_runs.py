@@ -1,0 +1,97 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tensorviz as tv
+from tensorviz.core.errors import NotKeptError
+
+LONG_LOOP = """
+import numpy as np, psutil, tensorviz as tv
+
+def run():
+    global peak
+    rng = np.random.default_rng(0)
+    state = np.ones(2**17)
+    for turn in range(1500):
+        noise = rng.random(2**17) - 0.5
+        safe = np.where(noise > 0, np.log(noise), 0.0)
+        level = np.ones(2**17)
+        level[777] = 300 - turn - 0.5 if turn <= 300 else 1
+        state = 0.5 * state + safe * np.sqrt(level)
+        peak = max(peak, psutil.Process().memory_info().rss)
+    return state
+
+np.seterr(all="ignore")
+tv.trace(np.ones, 2)
+peak = before = psutil.Process().memory_info().rss
+trace = tv.trace(run)
+origin, = trace.origins()
+peak = max(peak, psutil.Process().memory_info().rss)
+print((peak - before) >> 20, origin.source, *origin.index, *origin.operands, origin.exact)
+"""
+
+
+def test_a_long_loop_stays_small_and_keeps_its_answer(tmp_path):
+    (tmp_path / "loop.py").write_text(LONG_LOOP)
+    output = subprocess.check_output([sys.executable, tmp_path / "loop.py"], text=True)
+    growth, *answer = output.split()
+    assert int(growth) < 400
+    assert answer == ["np.sqrt(level)", "777", "-0.5", "True"]
+
+
+def two_births(turns, size):
+    state, gaps = np.ones(size), np.log(np.arange(size) - 0.5)
+    for turn in range(turns):
+        state = state * 0.5 + gaps * 0
+        if turn == 20:
+            state[1] = np.arccos(state[1] + 2)
+    return state
+
+
+@pytest.mark.parametrize("size", [3, 3000])
+def test_the_line_outlives_the_dropped_steps(size):
+    trace = tv.trace(two_births, 1000, size, memory=200_000)
+    assert len(trace.steps.held()) < 200
+    assert [trace.origin(index=i).op for i in (0, 1)] == ["log", "arccos"]
+    assert trace.origin(index=2) is None
+    assert not trace.origin().exact
+    assert "dropped" in str(trace.origin())
+    assert [(origin.op, origin.spoils) for origin in trace.origins()] == [("log", 1), ("arccos", 1)]
+
+
+def test_old_steps_keep_their_place_and_say_that_values_are_gone():
+    small, whole = (tv.trace(two_births, 300, 3000, memory=memory) for memory in (10**6, 10**9))
+    assert [(s.op, s.line, s.outputs[0].shape) for s in small.steps] == [
+        (s.op, s.line, s.outputs[0].shape) for s in whole.steps
+    ]
+    np.testing.assert_array_equal(small.steps.peaks(), whole.steps.peaks())
+    with pytest.raises(NotKeptError, match="memory="):
+        np.asarray(small.steps[100].outputs[0])
+
+
+def test_a_deep_path_needs_no_recursion():
+    def program():
+        x = np.log(np.float64(-1))
+        for _ in range(5 * sys.getrecursionlimit()):
+            x = x + 1
+        return x
+
+    origin = tv.trace(program).origin()
+    assert (origin.op, origin.exact) == ("log", True)
+    assert len(origin.path) == 5 * sys.getrecursionlimit() + 1
+
+
+def test_arrays_larger_than_the_budget():
+    def program(x):
+        y = x - 1
+        y[5] = -4.0
+        z = np.sqrt(y)
+        z += 1
+        return z[:10].sum()
+
+    trace = tv.trace(program, np.full(10**6, 2.0), memory=10**6)
+    origin = trace.origin()
+    assert (origin.op, origin.index, origin.operands, origin.exact) == ("sqrt", (5,), (-4,), True)
+    assert sum(v.weight for step in trace.steps.held() for v in step.outputs) < 10**6

@@ -1,0 +1,140 @@
+import numpy as np
+import pytest
+
+import tensorviz as tv
+
+WEIGHTS = np.array([[1.0, np.inf], [0.0, 1.0]])
+
+
+def entropy(p):
+    bits = np.log2(p)
+    return (p * bits).sum(1)
+
+
+def test_steps_and_origin():
+    p = np.array([[0.5, 0.5], [1.0, 0.0]])
+    trace = tv.trace(entropy, p)
+    assert [(s.op, s.source, s.phase) for s in trace.steps] == [
+        ("log2", "np.log2(p)", "forward"),
+        ("multiply", "p * bits", "forward"),
+        ("sum", "(p * bits).sum(1)", "forward"),
+    ]
+    np.testing.assert_array_equal(trace.steps[1].inputs, [p, np.log2(p)])
+    assert trace.steps[-1].sources(1)[0].tolist() == [[1, 0], [1, 1]]
+    origin = trace.origin()
+    assert (origin.source, origin.index, origin.operands) == ("p * bits", (1, 1), (0, -np.inf))
+    assert (origin.root.source, origin.root.kind) == ("np.log2(p)", "inf")
+    assert [(hop.op, hop.index) for hop in origin.path] == [("sum", (1,)), ("multiply", (1, 1))]
+    assert trace.origin(index=0) is None
+    assert trace.origin(trace.steps[0].outputs[0]).op == "log2"
+    assert trace.origin(trace.result[::-1], 0).op == "multiply"
+    assert origin.headline in str(trace)
+
+
+@pytest.mark.parametrize("size", [4, 4000])
+def test_a_step_shows_the_values_of_its_time(size):
+    def program(x):
+        y = x * 2
+        y[1] = 7
+        view = y[::2]
+        view += 1
+        y[[0, 3]] = -1
+        y *= 0
+
+    x = np.arange(float(size))
+    doubled, assigned, _, _, fancy, _ = tv.trace(program, x).steps
+    expected = x * 2
+    np.testing.assert_array_equal(doubled.outputs[0], expected)
+    expected[1] = 7
+    np.testing.assert_array_equal(assigned.outputs[0], expected)
+    expected[::2] += 1
+    expected[[0, 3]] = -1
+    np.testing.assert_array_equal(fancy.outputs[0], expected)
+
+
+def test_bad_input_is_named_at_its_first_use():
+    def program(data, extra):
+        shifted = data + 1
+        return shifted, WEIGHTS * 2, np.array(extra)
+
+    data = np.array([9.0, 1, 2, np.nan, 4])[1:].reshape(2, 2)
+    origins = tv.trace(program, data, extra=[1.0, float("nan")]).origins()
+    assert [(o.op, o.source, o.index, o.exact) for o in origins] == [
+        ("input", "data + 1", (1, 0), True),
+        ("input", "np.array(extra)", (1,), True),
+        ("input", "WEIGHTS * 2", (0, 1), True),
+    ]
+    assert "`data`" in origins[0].headline
+    assert "`WEIGHTS`" in origins[2].headline
+
+
+@pytest.mark.parametrize("size", [4, 4000])
+@pytest.mark.parametrize("read", [lambda x: x + 1, lambda x: x[2]], ids=["whole", "element"])
+def test_a_write_that_was_not_seen_is_not_blamed_on_the_next_op(size, read):
+    def program():
+        x = np.ones(size)
+        memoryview(x)[2] = np.nan
+        return read(x)
+
+    origin = tv.trace(program).origin()
+    assert not origin.exact
+    assert "not traced" in str(origin)
+
+
+def test_the_zero_divisor_can_be_followed_back():
+    def program():
+        tiny = np.exp(np.array([-1.0, -800.0]))
+        return 1 / tiny[::-1]
+
+    trace = tv.trace(program)
+    assert [hop.op for hop in trace.follow(trace.origin().suspect)][:2] == ["getitem", "exp"]
+    assert "underflow" in trace.origin().cause
+
+
+def test_with_no_result_the_leftovers_are_searched():
+    state = {"gaps": np.array([1.0, np.nan]), "w": np.ones(2)}
+
+    def program():
+        state["mask"] = np.where([True, False], 0.0, -np.inf)
+        state["scratch"] = np.empty(50)
+        state["w"] *= np.exp(state["mask"]) * np.nan_to_num(state["gaps"])
+        state["w"] /= state["w"]
+        assert state["w"][0] == 1
+
+    (origin,) = tv.trace(program).origins()
+    assert (origin.op, origin.index) == ("divide", (1,))
+
+
+def test_a_validator_is_a_watchpoint():
+    reached = []
+
+    def program(x):
+        try:
+            np.log(x - 1)
+        except ValueError:
+            reached.append("handler")
+
+    with pytest.raises(tv.TensorValueError) as caught:
+        tv.trace(program, np.array([2.0, 0.0]), validators=[tv.validators.NAN_FIXER])
+    assert caught.value.indices.tolist() == [[1]]
+    assert [step.op for step in caught.value.tensorviz_trace.steps] == ["subtract", "log"]
+
+
+@pytest.mark.parametrize(
+    ("ask", "kind", "words"),
+    [
+        (lambda t: tv.trace(np.ones(2)), TypeError, "Pass the function"),
+        (lambda t: tv.trace(entropy, memory="1 GB"), ValueError, "number of bytes"),
+        (lambda t: tv.trace(entropy, validators=[np.isnan]), TypeError, "tv.validators"),
+        (lambda t: tv.trace(entropy, include=["no_such"]), ValueError, "no_such"),
+        (lambda t: t.origin(index=5), IndexError, r"shape \(1,\)"),
+        (lambda t: t.origin(index="a"), TypeError, "one integer per axis"),
+        (lambda t: t.origin(np.full(2, np.nan)), ValueError, "never saw"),
+        (lambda t: t.origin("text"), TypeError, "no tensor"),
+        (lambda t: t.steps[9], IndexError, "3 steps"),
+    ],
+)
+def test_bad_requests(ask, kind, words):
+    with pytest.raises(kind, match=words) as caught:
+        ask(tv.trace(entropy, np.zeros((1, 2))))
+    assert isinstance(caught.value, tv.TensorvizError)
