@@ -134,7 +134,8 @@ def in_jupyterlab():
             ]
             still, widget, peer = map(statistics.median, zip(*rounds[1:], strict=True))
             target = 2 if name == "large" else 1
-            verdict = f"{peer / still:6.2f}x  target {target}x {'met' if peer >= target * still else 'MISSED'}"
+            met = "met" if peer >= target * still else "MISSED"
+            verdict = f"{peer / still:6.2f}x  target {target}x {met}"
             report(
                 f"show, {size}",
                 f"{verdict}  (still {still:.0f} ms, widget {widget:.0f} ms, imshow {peer:.0f} ms)",

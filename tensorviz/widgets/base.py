@@ -31,10 +31,12 @@ class Widget(anywidget.AnyWidget, Generic[_P]):
     _still = traitlets.Unicode().tag(sync=True)
 
     _close_unseen = False
+    _own_layout: Any = None
 
     def __init__(self, presenter: _P, **traits: Any) -> None:
         self._presenter: _P | None = presenter
         super().__init__(_esm=bundle(presenter.entry), _state=pack(presenter.state()), **traits)
+        self._own_layout = None if "layout" in traits else self.layout
         self.on_msg(Widget._receive)
         close_with_cell(self)
 
@@ -74,9 +76,9 @@ class Widget(anywidget.AnyWidget, Generic[_P]):
     def close(self) -> None:
         """Remove the widget from the page, and let go of its data."""
         self._presenter = None
-        if self.comm is not None:
-            self.layout.close()
-            super().close()
+        super().close()
+        if self._own_layout is not None:
+            self._own_layout.close()
 
     def __repr__(self) -> str:
         if self._presenter is None:

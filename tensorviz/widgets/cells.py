@@ -144,5 +144,5 @@ def _label(text: str, value: Any) -> str:
     text = {"True": "1", "False": "0"}.get(text, text).removesuffix(".0")
     if len(text) <= (_LONGEST_LABEL if "." not in text else _LONGEST_LABEL - 2):
         return text
-    number = value if isinstance(value, np.longdouble) else float(value)
+    number: Any = value if isinstance(value, np.longdouble) else float(value)
     return short_text(number, 2 if abs(number) < 10 else 3)

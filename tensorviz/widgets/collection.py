@@ -9,11 +9,12 @@ import numpy as np
 from tensorviz.core.adapters import adapt, is_tensor
 from tensorviz.core.colour import histogram
 from tensorviz.core.errors import BadTypeError, TensorvizError
-from tensorviz.core.kinds import WORDS
+from tensorviz.core.kinds import WORDS, Kind
 from tensorviz.core.leaves import leaves
 from tensorviz.core.locate import locate
 from tensorviz.core.summary import Summary, summary
 from tensorviz.core.text import bytes_text, shape_text
+from tensorviz.widgets.cells import KINDS
 from tensorviz.widgets.overview import statistics
 from tensorviz.widgets.presenter import Presenter, request
 from tensorviz.widgets.viewer import Viewer
@@ -28,7 +29,7 @@ _BINS = 16
 _LINES_OF_TEXT = 200
 _LOCATED = 10
 _STILL_ROWS = 24
-_BAD_KINDS = ("nan", "posinf", "neginf")
+_BAD_KINDS: tuple[Kind, ...] = ("nan", "posinf", "neginf")
 _CHANGED = "The tensors have changed since they were shown. The table has been read again."
 
 
@@ -65,7 +66,7 @@ class Row:
             "dtype": found.dtype_name,
             "shape": shape_text(found.shape),
             "size": found.size,
-            **{kind: found.count(kind) for kind in (*_BAD_KINDS, "zero", "masked")},
+            **{kind: found.count(kind) for kind in KINDS},
             **dict(statistics(found)),
             "bars": np.ceil(bars * 255 / bars.max(initial=1)).astype(np.uint8),
         }
@@ -88,6 +89,7 @@ class Collection(Presenter):
             )
         self.rows = [Row.of(path, leaf) for path, leaf in found]
         self._viewer: Viewer | None = None
+        self._text = ""
 
     def about(self) -> str:
         """Give the number of tensors, of their elements and of their bytes."""
@@ -102,6 +104,11 @@ class Collection(Presenter):
         return f"{bad} with NaN or Inf" if bad else "no NaN or Inf"
 
     def text(self) -> str:
+        # Kept, because it locates NaNs in tensors that may go on to change.
+        self._text = self._text or self._describe()
+        return self._text
+
+    def _describe(self) -> str:
         rows = self._worst_first()
         shown = rows[: max(_LINES_OF_TEXT, sum(row.severity > 0 for row in rows))]
         width = min(max((len(row.path) for row in shown), default=0), 48)
@@ -165,12 +172,13 @@ class Collection(Presenter):
         if chosen.summary is None or _alike(chosen.summary, self._viewer.subject.survey.summary):
             return reply
         self.rows = [Row.of(old.path, old.leaf) for old in self.rows]
+        self._text = ""
         return reply | {"table": self.state() | {"notice": _CHANGED}}
 
     @request
     def inspect(self, method: str, args: Json) -> Json | None:
         """Pass a request on to the open inspector."""
-        return self._viewer and self._viewer.answer(method, args)
+        return self._viewer.answer(method, args) if self._viewer else None
 
     def _worst_first(self) -> list[Row]:
         return sorted(self.rows, key=lambda row: -row.severity)

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import to_rgb
+from matplotlib.colors import to_rgb, to_rgba
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
 from matplotlib.image import AxesImage
 from matplotlib.path import Path
 from matplotlib.text import Text
@@ -21,6 +20,7 @@ from numpy.typing import NDArray
 from tensorviz.core.kinds import FLAGS, NONZERO, ZERO
 from tensorviz.widgets.bundle import STATIC
 from tensorviz.widgets.cells import KINDS, LEVELS, OFFENDS, Cells, Ramp
+from tensorviz.widgets.lettering import LETTER, MONO, QuickText, draw_line
 from tensorviz.widgets.png import encode
 
 if TYPE_CHECKING:
@@ -47,9 +47,6 @@ TOKENS: dict[str, str] = dict(
     re.findall(r"--tv-([\w-]+): (#\w+);", (STATIC / "host.css").read_text("utf-8").split("}")[0])
 )
 """The colours of the light theme, by their names in `static/host.css`."""
-MONO = "DejaVu Sans Mono"
-LETTER = 0.602
-"""The width of a letter of `MONO`, as a share of the font's size."""
 
 _ANCHORS = "ramp-low", "ramp-middle", "ramp-high"
 _DPI = 100
@@ -61,7 +58,8 @@ _SMALLEST_RULED = 10.0
 def new_figure(width: float, height: float) -> Figure:
     """Make a figure of this size in pixels, unknown to pyplot and with no automatic layout."""
     size = width / _DPI, height / _DPI
-    figure = _Figure(figsize=size, dpi=_DPI, facecolor=TOKENS["paper"], layout="none")
+    figure = _Figure(figsize=size, dpi=_DPI, facecolor=TOKENS["paper"])
+    figure.set_layout_engine("none")
     FigureCanvasAgg(figure)
     return figure
 
@@ -87,7 +85,10 @@ def write(
     """Write text, never read as mathematics, with its baseline at a pixel from the top left."""
     across, down = figure.get_size_inches() * _DPI
     style = {"color": TOKENS[colour], "fontsize": size * _POINTS_PER_PIXEL, "family": MONO, **style}
-    return figure.text(x / across, 1 - y / down, text, parse_math=False, usetex=False, **style)
+    written = figure.text(x / across, 1 - y / down, text, parse_math=False, usetex=False, **style)
+    # Only `Figure.text` makes a text that is listed in `figure.texts` and can be removed.
+    written.__class__ = QuickText
+    return written
 
 
 def shorten(text: str, length: int) -> str:
@@ -99,7 +100,7 @@ def shorten(text: str, length: int) -> str:
 
 def to_png(figure: Figure, mark: str = "") -> bytes:
     """Encode a figure as a small PNG. The page finds its still by the `mark` near the start."""
-    canvas = FigureCanvasAgg(figure)
+    canvas: Any = FigureCanvasAgg(figure)
     with warnings.catch_warnings():
         # A name in a script that the font lacks is drawn as boxes; the widget shows it well.
         warnings.filterwarnings("ignore", r"Glyph \d+|Matplotlib currently does not support")
@@ -192,7 +193,7 @@ class _Lettering(Artist):
     def draw(self, renderer: Any) -> None:
         left, top, width, height = self._box
         rows, columns, _ = self._colours.shape
-        corners = self.get_transform().transform([(left, top), (left + width, top + height)])
+        corners: Any = self.get_transform().transform([(left, top), (left + width, top + height)])
         xs, ys = np.linspace(*corners[:, 0], columns + 1), np.linspace(*corners[:, 1], rows + 1)
         point = renderer.points_to_pixels(1)
         cell = abs(xs[1] - xs[0]) / point, abs(ys[1] - ys[0]) / point
@@ -217,13 +218,12 @@ class _Lettering(Artist):
             ]
             stroke(frames, self._frame, 1.6)
         if self._labels:
-            self._write(renderer, pen, self._labels, (xs, ys), cell)
+            self._write(renderer, self._labels, (xs, ys), cell)
         pen.restore()
 
     def _write(
         self,
         renderer: Any,
-        pen: Any,
         labels: Sequence[str],
         edges: tuple[NDArray[Any], NDArray[Any]],
         cell: tuple[float, float],
@@ -232,15 +232,13 @@ class _Lettering(Artist):
         size = min(_LARGEST_FONT, cell[1] * 0.6, cell[0] * 0.9 / longest / LETTER)
         if size < _SMALLEST_FONT:
             return
-        font = FontProperties(family=MONO, size=size)
+        size = int(size * 2) / 2
         em = renderer.points_to_pixels(size)
         xs, ys = ((edge[1:] + edge[:-1]) / 2 for edge in edges)
         ys = ys - 0.36 * em
-        if renderer.flipy():
-            ys = renderer.get_canvas_width_height()[1] - ys
+        inks = [to_rgba(TOKENS[name]) for name in ("ink", "paper")]
         dark = self._colours @ np.array([0.299, 0.587, 0.114]) < 135
         for (row, column), label in zip(np.ndindex(dark.shape), labels, strict=True):
             if label:
-                pen.set_foreground(TOKENS["paper" if dark[row, column] else "ink"])
-                x = xs[column] - len(label) * LETTER * em / 2
-                renderer.draw_text(pen, x, ys[row], label, font, 0)
+                ink = inks[int(dark[row, column])]
+                draw_line(renderer, xs[column], ys[row], label, size, ink, "center")

@@ -236,7 +236,7 @@ class Frame:
 
     def _image(self, channels: list[Tile]) -> Plane:
         found = self._subject.survey.summary
-        low, high = float(found.min or 0), float(found.max or 0)  # type: ignore[arg-type]
+        low, high = float(found.min or 0), float(found.max or 0)
         if low >= 0 and high <= 255:
             low, high = 0, 1 if high <= 1 and found.dtype.kind != "u" else 255
         values = np.stack([_middle(channel) for channel in channels], axis=-1).astype(float)

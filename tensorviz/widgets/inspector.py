@@ -8,6 +8,7 @@ import traitlets
 from tensorviz.core.indexing import format_index
 from tensorviz.widgets.base import Widget
 from tensorviz.widgets.naming import argument_name
+from tensorviz.widgets.presenter import build
 from tensorviz.widgets.subject import Names
 from tensorviz.widgets.viewer import Viewer
 from tensorviz.widgets.wire import Json
@@ -36,6 +37,7 @@ class Inspector(Widget[Viewer]):
         - `shared=True`: one colour scale for the whole tensor, not one for each slice.
         - `robust=True`: outliers do not stretch the colour scale.
         - `log=False`: a logarithmic colour scale.
+        - `caption=True`: the figure has a heading, and the findings below it.
 
     Attributes
     ----------
@@ -65,8 +67,9 @@ class Inspector(Widget[Viewer]):
         layout = {key: options.pop(key) for key in ["layout"] if key in options}
         if not isinstance(x, Viewer):
             options.setdefault("name", argument_name(sys._getframe(1), "Inspector", x))
-            x = Viewer(x, names, **options)
-        super().__init__(x, **self._traits_of(x), **layout)
+            x = build(Viewer, x, {"names": names, **options})
+        self._followed = self._traits_of(x)
+        super().__init__(x, **self._followed, **layout)
 
     def answer(self, method: str, args: Json) -> object:
         reply = self.presenter.answer(method, args)
@@ -93,5 +96,8 @@ class Inspector(Widget[Viewer]):
         """Bring the page and the traits in step with the view, and only then tell observers."""
         with self.hold_sync(), self.hold_trait_notifications():
             self.push()
-            for name, value in self._traits_of(self.presenter).items():
-                setattr(self, name, value)
+            before, self._followed = self._followed, self._traits_of(self.presenter)
+            for name, value in self._followed.items():
+                # A trait that was set while notifications are held is yet to be applied.
+                if getattr(self, name) is before[name]:
+                    setattr(self, name, value)

@@ -1,10 +1,11 @@
 """One object, presented three ways: as text, as a figure, and as a widget's state."""
 
 import abc
+import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from tensorviz.core.errors import BadValueError
+from tensorviz.core.errors import BadTypeError, BadValueError
 from tensorviz.widgets.wire import Json
 
 if TYPE_CHECKING:
@@ -12,9 +13,23 @@ if TYPE_CHECKING:
 
     from tensorviz.widgets.base import Widget
 
-__all__ = ["Presenter", "request"]
+__all__ = ["Presenter", "build", "request"]
 
 _Method = TypeVar("_Method", bound=Callable[..., object])
+_P = TypeVar("_P", bound="Presenter")
+
+
+def build(make: Callable[..., _P], obj: object, options: Json) -> _P:
+    """Make a presenter from a user's options, naming the right ones if one is unknown."""
+    signature = inspect.signature(make)
+    try:
+        signature.bind(obj, **options)
+    except TypeError as error:
+        known = ", ".join(list(signature.parameters)[1:])
+        raise BadTypeError(
+            f"Cannot show this {type(obj).__name__}: {error}. Its options are: {known}."
+        ) from None
+    return make(obj, **options)
 
 
 def request(method: _Method) -> _Method:
@@ -44,7 +59,7 @@ class Presenter(abc.ABC):
     def state(self) -> Json:
         """Give all that the page needs to draw the current view."""
 
-    def widget(self) -> "Widget":
+    def widget(self) -> "Widget[Any]":
         """Put the presenter in a widget."""
         from tensorviz.widgets.base import Widget
 

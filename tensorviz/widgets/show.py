@@ -1,16 +1,14 @@
 """`show` and `plot`, and the table that says which presenter takes which object."""
 
-import inspect
 import pkgutil
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensorviz.core.adapters import is_tensor
-from tensorviz.core.errors import BadTypeError
 from tensorviz.widgets.lifetime import notebook_shell
 from tensorviz.widgets.naming import argument_name
-from tensorviz.widgets.presenter import Presenter
+from tensorviz.widgets.presenter import Presenter, build
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,6 +22,7 @@ _COLLECTION = "tensorviz.widgets.collection:Collection"
 _PRESENTERS = {
     "tensorviz.core.compare:Comparison": _VIEWER,
     "tensorviz.core.validators:TensorValueError": _VIEWER,
+    "tensorviz.tracing.trace:Trace": "tensorviz.widgets.investigation:Investigation",
 }
 
 
@@ -82,15 +81,7 @@ def present(obj: object, **options: Any) -> Presenter:
     """Make the presenter that suits an object."""
     suited = (maker for kind, maker in _PRESENTERS.items() if _is_instance(obj, kind))
     make = pkgutil.resolve_name(next(suited, None) or (_VIEWER if is_tensor(obj) else _COLLECTION))
-    signature = inspect.signature(make)
-    try:
-        signature.bind(obj, **options)
-    except TypeError as error:
-        known = ", ".join(list(signature.parameters)[1:])
-        raise BadTypeError(
-            f"Cannot show a {type(obj).__name__}: {error}. Its options are: {known}."
-        ) from None
-    presenter: Presenter = make(obj, **options)
+    presenter: Presenter = build(make, obj, options)
     return presenter
 
 

@@ -1,5 +1,6 @@
 """The inspector's view as a matplotlib figure."""
 
+import math
 import textwrap
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import BboxImage
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import NullLocator
 from matplotlib.transforms import Bbox, TransformedBbox
 
 from tensorviz.core.kinds import NONZERO, ZERO
@@ -45,17 +47,18 @@ _TICK_SIZE = 10
 def draw_viewer(viewer: "Viewer") -> Figure:
     """Draw the heading, the picture with its colour bar, and the findings."""
     subject, frame = viewer.subject, viewer.frame
-    top = _MARGIN + 2 * _LINE + 14
+    top = _MARGIN + (2 * _LINE + 14 if viewer.caption else 0)
     layout = frame and _Layout(frame, len(subject.panes) > 1, top)
-    width = max(_NARROWEST, layout.right + _MARGIN if layout else 0)
+    width = max(_NARROWEST if viewer.caption else 1, layout.right + _MARGIN if layout else 0)
     letters = int((width - 2 * _MARGIN) / LETTER / 12)
-    caption = _caption(viewer, letters - 2)
+    caption = _caption(viewer, letters - 2) if viewer.caption else []
     bottom = layout.bottom if layout else top
     figure = new_figure(width, bottom + _LINE * len(caption) + _MARGIN)
 
-    name = shorten(viewer.expression() if frame else subject.name, letters - 8)
-    write(figure, _MARGIN, _MARGIN + 11, name, size=13, weight="bold")
-    write(figure, _MARGIN, _MARGIN + 11 + _LINE, shorten(subject.about(), letters), "muted")
+    if viewer.caption:
+        name = shorten(viewer.expression() if frame else subject.name, int(letters * 12 / 13))
+        write(figure, _MARGIN, _MARGIN + 11, name, size=13, weight="bold")
+        write(figure, _MARGIN, _MARGIN + 11 + _LINE, shorten(subject.about(), letters), "muted")
     if layout:
         layout.draw(figure)
     for line, (kind, text) in enumerate(caption, 1):
@@ -111,7 +114,8 @@ class _Layout:
         self._pitch = self._size[0] + GAP, self._size[1] + self._curve + self._heading + GAP
         self._width, self._height = across * self._pitch[0] - GAP, down * self._pitch[1] - GAP
 
-        self._slanted = _longest(columns.ticks) * len(columns.ticks) > self._size[0] * 0.9
+        crowded = _longest(columns.ticks) * len(columns.ticks) > self._size[0] * 0.9
+        self._slanted = crowded and not all(text.isdigit() for _, text in columns.ticks)
         self._left = _MARGIN + (26 + _longest(rows.ticks) if rows.ticks else 16)
         self._bar = max(self._height - self._heading, 70)
         below = 40 + (0.6 * _longest(columns.ticks) if self._slanted else 0) if columns.ticks else 6
@@ -129,7 +133,7 @@ class _Layout:
                 title = shorten(plane.title, max(3, int(self._size[0] / LETTER / _TICK_SIZE)))
                 write(figure, self._left + left, self._top + top - 4, title, "muted", _TICK_SIZE)
             self._draw_plane(axes, plane, left, top)
-        self._draw_rulers(axes)
+        self._draw_rulers(figure, axes)
         left = self._left + self._width
         for bar in frame.bars:
             self._draw_bar(figure, bar, left + 14)
@@ -153,28 +157,50 @@ class _Layout:
         colours, offends = paint(cells, offenders=fine), cells.flags & OFFENDS != 0
         box = left, top, width, height
         draw_cells(axes, colours, box, labels=cells.labels, framed=offends, frame="offends")
-        border = {"fill": False, "edgecolor": TOKENS["line"], "linewidth": 0.6, "clip_on": False}
+        border: dict[str, Any] = {
+            "fill": False,
+            "edgecolor": TOKENS["line"],
+            "linewidth": 0.6,
+            "clip_on": False,
+        }
         axes.add_artist(Rectangle((left, top), width, height, zorder=1.5, **border))
         for kind in dict.fromkeys(kind for _, kind in cells.rings) if fine else ():
             row, column = np.divmod([at for at, other in cells.rings if other == kind], columns)
             points = left + (column + 0.5) * width / columns, top + (row + 0.5) * height / rows
             _draw_rings(axes, points, kind)
 
-    def _draw_rulers(self, axes: "Axes") -> None:
+    def _draw_rulers(self, figure: Figure, axes: "Axes") -> None:
         rows, columns = self._frame.rows, self._frame.columns
-        style: dict[str, Any] = {"family": MONO, "parse_math": False, "usetex": False}
-        style |= {"color": TOKENS["muted"], "fontsize": _TICK_SIZE * 0.72}
-        slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if self._slanted else {}
-        top = self._heading + self._curve
-        for axis, ruler, start, length, extra in (
-            (axes.xaxis, columns, 0, self._size[0], slant),
-            (axes.yaxis, rows, top, self._size[1], {}),
+        left, bottom = self._left, self._top + self._height
+        # Written as text, because each of matplotlib's own ticks costs as much as the picture.
+        slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+        for share, text in _thinned(
+            columns.ticks, self._size[0], 0 if self._slanted else _longest(columns.ticks)
         ):
-            ticks = ruler.ticks[:: max(1, int(np.ceil(len(ruler.ticks) * 12 / length)))]
-            places = [start + share * length for share, _ in ticks]
-            axis.set_tick_params(gridOn=False, color=TOKENS["line"], length=2.5, pad=2)
-            axis.set_ticks(places, [text for _, text in ticks], **style, **extra)
-            axis.set_label_text(shorten(ruler.name, 40), **style)
+            style = slant if self._slanted else {"ha": "center"}
+            write(
+                figure,
+                left + share * self._size[0],
+                bottom + 14,
+                text,
+                "muted",
+                _TICK_SIZE,
+                **style,
+            )
+        top = self._top + self._heading + self._curve + 4
+        for share, text in _thinned(rows.ticks, self._size[1], 0):
+            write(
+                figure, left - 5, top + share * self._size[1], text, "muted", _TICK_SIZE, ha="right"
+            )
+        font: dict[str, Any] = {
+            "family": MONO,
+            "fontsize": _TICK_SIZE * 0.72,
+            "parse_math": False,
+            "usetex": False,
+        }
+        for axis, ruler in ((axes.xaxis, columns), (axes.yaxis, rows)):
+            axis.set_major_locator(NullLocator())
+            axis.set_label_text(shorten(ruler.name, 40), color=TOKENS["muted"], **font)
         # Placing the labels ourselves saves matplotlib from measuring every tick.
         axes.xaxis.set_label_coords(0.5, 1 - (self.bottom - self._top - 19) / self._height)
         axes.yaxis.set_label_coords((_MARGIN + 13 - self._left) / self._width, 0.5)
@@ -212,6 +238,12 @@ def _fit(rows: int, columns: int, room: tuple[float, float]) -> tuple[float, flo
     if side >= 30 or 0.4 <= rows / columns <= 2.5:
         return columns * side, rows * side
     return min(room[0], columns * 56), min(room[1], rows * 30)
+
+
+def _thinned(
+    ticks: list[tuple[float, str]], length: float, width: float
+) -> list[tuple[float, str]]:
+    return ticks[:: max(1, math.ceil(len(ticks) * max(width + 2, 12) / length))]
 
 
 def _longest(ticks: list[tuple[float, str]]) -> float:

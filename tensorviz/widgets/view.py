@@ -78,7 +78,7 @@ class View:
         sliced = self._sliced(entries)
         if not sliced:
             return self.reveal(tuple(entries))
-        if not all(range(self.shape[axis])[entries[axis]] for axis in sliced):  # type: ignore[arg-type]
+        if not all(range(self.shape[axis])[entries[axis]] for axis in sliced):
             raise BadIndexError(
                 f"Cannot show {format_index(entries)}: it selects nothing of shape {self.shape}."
             )

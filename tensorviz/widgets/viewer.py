@@ -47,11 +47,13 @@ class Viewer(Presenter):
         shared: bool = True,
         robust: bool = True,
         log: bool = False,
+        caption: bool = True,
     ) -> None:
         self.subject = subject_of(obj, name and str(name), names)
         self.colouring = Colouring(bool(shared), bool(robust), bool(log))
         self.selected: Element | None = None
         self.notice = ""
+        self.caption = caption
         self._cursor: tuple[str, int, Element] | None = None
         self._frame: tuple[tuple[View, Colouring], Frame] | None = None
         self._overview: Json | None = None
@@ -260,7 +262,7 @@ class Viewer(Presenter):
     @request
     def probe(self, plane: int, position: int) -> Json | None:
         """Read the element under the pointer."""
-        return self.frame and self._reading(self.frame.element_at(plane, position))
+        return self._reading(self.frame.element_at(plane, position)) if self.frame else None
 
     @request
     def pick(self, plane: int, position: int) -> None:

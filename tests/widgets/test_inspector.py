@@ -7,6 +7,7 @@ import weakref
 import ipywidgets
 import numpy as np
 import pytest
+from scipy import sparse
 
 import tensorviz as tv
 from tensorviz.core.kinds import MASKED, NAN, NEGINF, POSINF, ZERO
@@ -147,6 +148,17 @@ def test_links_work_both_ways(x, traits):
     assert_in_step(right, -x)
 
 
+def test_traits_set_together_or_by_the_page_are_all_applied(x):
+    inspector = tv.Inspector(x)
+    with inspector.hold_trait_notifications():
+        inspector.axes = (3, 0)
+        inspector.index = "[:, 1, 2, :]"
+    assert (inspector.axes, inspector.index) == ((3, 0), (ALL, 1, 2, ALL))
+    inspector.set_state({"index": "[:, 3, 2, :]", "selected": [1, 3, 2, 0]})
+    assert (inspector.selected, inspector.index) == ((1, 3, 2, 0), (ALL, 3, 2, ALL))
+    assert_in_step(inspector, x)
+
+
 def test_a_slider_drives_the_index(x):
     slider, inspector = ipywidgets.IntSlider(), tv.Inspector(x[0])
     ipywidgets.dlink((slider, "value"), (inspector, "index"))
@@ -258,6 +270,12 @@ def test_what_is_sent_and_allocated_is_small():
     tracemalloc.stop()
     assert peak < x.nbytes / 4
     assert len(inspector._state) + len(inspector._esm) < 110_000
+
+
+def test_a_huge_sparse_matrix_is_never_made_dense():
+    x = sparse.coo_array(([1.0, np.nan], ([5, 700_000], [9, 800_000])), shape=(10**6, 10**6))
+    frame = Viewer(x).frame
+    assert frame.element_at(0, frame.cell_of((700_000, 800_000))[1]) == (700_000, 800_000)
 
 
 def test_a_comparison_opens_on_the_worst_mismatch_and_marks_them_all():

@@ -13,7 +13,8 @@ from matplotlib.text import Text
 
 import tensorviz as tv
 from tensorviz.widgets.bundle import STATIC, bundle
-from tensorviz.widgets.figures import to_png
+from tensorviz.widgets.figures import new_figure, to_png, write
+from tensorviz.widgets.lettering import QuickText
 from tensorviz.widgets.viewer import Viewer
 from tensorviz.widgets.wire import pack, unpack
 from tests.browser.chromium import find_chromium
@@ -83,6 +84,27 @@ def test_a_figure_saves_with_its_names_as_text(kind):
     figure.savefig(file := io.BytesIO(), format=kind, dpi=200, bbox_inches="tight")
     assert file.tell() > 1000
     assert set(names) <= {text.get_text() for text in figure.findobj(Text)}
+
+
+@pytest.mark.parametrize("align", ["left", "center", "right"])
+def test_quick_text_looks_like_matplotlibs(align):
+    inks = []
+    for kind in (QuickText, Text):
+        figure = new_figure(400, 40)
+        write(figure, 200, 25, "Wg[12, :] = -0.5 ≥ ▲|_", ha=align).__class__ = kind
+        ink = 255.0 - pixels_of(figure).mean(axis=-1)
+        rows, columns = np.indices(ink.shape)
+        inks.append([np.average(rows, weights=ink), np.average(columns, weights=ink), ink.mean()])
+    np.testing.assert_allclose(*inks, atol=1.5)
+    assert inks[0][2] == pytest.approx(inks[1][2], rel=0.05)
+
+
+def test_a_figure_for_a_paper_can_leave_out_the_caption():
+    def words(**options):
+        return [text.get_text() for text in tv.plot(np.eye(2), name="w", **options).texts]
+
+    assert "w[:, :]" in words()
+    assert not [text for text in words(caption=False) if text.islower()]
 
 
 def test_the_still_ignores_the_users_style():

@@ -154,12 +154,21 @@ export function pointer(element, event) {
   return { x: event.clientX - left, y: event.clientY - top };
 }
 
+/** @type {Map<string, string>} */
+const tokens = new Map();
+
 /**
  * The value of the CSS token `--tv-<name>` in the current theme, for drawing on a canvas.
  * @param {string} name
  */
-export const token = (name) =>
-  getComputedStyle(document.body).getPropertyValue(`--tv-${name}`).trim();
+export function token(name) {
+  // Reading a style makes the browser restyle the page, so one drawing reads each token once.
+  if (!tokens.size) queueMicrotask(() => tokens.clear());
+  const value =
+    tokens.get(name) ?? getComputedStyle(document.body).getPropertyValue(`--tv-${name}`).trim();
+  tokens.set(name, value);
+  return value;
+}
 
 /**
  * Call back when the host may have changed between light and dark.

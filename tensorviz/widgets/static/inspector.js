@@ -66,8 +66,7 @@ import { createStrips } from "./strips.js";
 
 /** @type {Record<string, number[]>} */
 const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
-const HINT =
-  "hover to read · click to copy the index · double-click or Ctrl-scroll to zoom · drag to pan";
+const HINT = "click to copy the index · double-click to zoom";
 
 /**
  * Write a share of the elements, never rounding a few to none or most to all.
