@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     from tensorviz.tracing.origin import Origin
     from tensorviz.tracing.running import trace
     from tensorviz.tracing.trace import Trace
+    from tensorviz.widgets.debugger import Debugger
     from tensorviz.widgets.inspector import Inspector
     from tensorviz.widgets.show import plot, show
 
 __all__ = [
+    "Debugger",
     "Inspector",
     "Origin",
     "Tensor",
@@ -39,6 +41,7 @@ __all__ = [
 
 # These are imported at first use, so that importing the package stays quick.
 _LAZY = {
+    "Debugger": "tensorviz.widgets.debugger",
     "Inspector": "tensorviz.widgets.inspector",
     "Origin": "tensorviz.tracing.origin",
     "Trace": "tensorviz.tracing.trace",

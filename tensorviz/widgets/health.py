@@ -1,0 +1,125 @@
+"""Which steps hold NaNs and Infs, which of those did harm, and the timeline that shows it."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+
+from tensorviz.core.errors import NotKeptError
+from tensorviz.ops.call import Mask
+from tensorviz.tracing.history import History
+from tensorviz.tracing.steps import Step
+from tensorviz.tracing.values import Value
+from tensorviz.widgets.wire import Json
+
+__all__ = ["Health", "Level", "tally"]
+
+_BINS = 480
+# How many elements may be looked at to tell masks from faults, and the least that a look costs.
+_EFFORT, _LEAST_EFFORT = 2**24, 2**13
+
+
+class Level(IntEnum):
+    """How bad a step's outputs are."""
+
+    FINITE = 0
+    HANDLED = 1
+    INF = 2
+    NAN = 3
+
+
+class Health:
+    """Each step's largest magnitude and `Level`. What never reaches `ends` was handled."""
+
+    def __init__(self, history: History, ends: Sequence[Value]) -> None:
+        self.peaks = history.peaks()
+        bad = np.where(np.isnan(self.peaks), Level.NAN, Level.INF * np.isinf(self.peaks))
+        self.levels = np.where(_harmful(history, ends), bad, bad > 0).astype(np.uint8)
+
+    def level(self, steps: range) -> Level:
+        """Give the worst level among some steps."""
+        return Level(self.levels[steps.start : steps.stop].max(initial=0))
+
+    def timeline(self, period: int = 1) -> Json:
+        """Reduce the run to a few hundred bins, each with its highest peak and its worst level.
+
+        `heights` are logarithms to base 10, and NaN where no step had a finite peak above zero.
+        `envelope` is their maximum over the last `period` steps, which evens out a loop's turns.
+        """
+        count = len(self.peaks)
+        bins = min(count, _BINS)
+        starts = np.arange(bins) * count // max(bins, 1)
+        drawn = np.isfinite(self.peaks) & (self.peaks > 0)
+        heights = np.log10(np.fmax.reduceat(np.where(drawn, self.peaks, np.nan), starts))
+        envelope = heights
+        for shift in range(1, math.ceil(period * bins / max(count, 1))):
+            envelope = np.fmax(envelope, np.append(heights[:shift], heights[:-shift]))
+        known = heights[~np.isnan(heights)]
+        low = math.floor(known.min()) if known.size else 0
+        worst = self.level(range(count))
+        spoilt = np.flatnonzero(self.levels == worst) if worst > Level.HANDLED else []
+        return {
+            "count": count,
+            "heights": heights.astype(np.float32),
+            "envelope": np.where(np.isnan(heights), np.nan, envelope).astype(np.float32),
+            "levels": np.maximum.reduceat(self.levels, starts),
+            "low": low,
+            "high": max(low + 1, math.ceil(known.max(initial=low))),
+            "spoilt": len(spoilt) > 0
+            and {"first": spoilt[0], "last": spoilt[-1], "kind": worst.name.lower()},
+        }
+
+
+def tally(values: Sequence[Value]) -> str:
+    """Count the NaNs or else the Infs, as in `3 NaN`, as far as that is known without a replay."""
+    bad = [value for value in values if not value.finite]
+    if not bad:
+        return ""
+    kind, word = ("nan", "NaN") if any(math.isnan(v.peak) for v in bad) else ("inf", "Inf")
+    if any(value.hollow for value in bad):
+        return f"{word}?"
+    count = sum(int(np.count_nonzero(value.where(kind))) for value in bad)
+    return f"{count} {word}" if count else word
+
+
+def _harmful(history: History, ends: Sequence[Value]) -> Mask:
+    """Mark the steps whose NaNs or Infs may reach the ends."""
+    harmful = np.zeros(len(history), np.bool_)
+    wanted = {value for value in ends if not value.finite}
+    effort = _EFFORT
+    for step in reversed(history.held()) if wanted else ():
+        if wanted.isdisjoint(step.outputs):
+            continue
+        wanted.difference_update(step.outputs)
+        if not step.hidden:
+            harmful[step.number] = True
+        for position, value in enumerate(step.inputs):
+            if math.isinf(value.peak) and effort > 0 and value not in wanted:
+                effort -= (cost := max(value.size, step.outputs[0].size, _LEAST_EFFORT))
+                if cost <= _EFFORT and _absorbs(step, position):
+                    continue
+            if not value.finite:
+                wanted.add(value)
+    if wanted:  # Their makers were dropped, and so any dropped step may be on the way to them.
+        dropped = np.ones_like(harmful)
+        dropped[[step.number for step in history.held() if not step.hidden]] = False
+        harmful |= dropped
+    return harmful
+
+
+def _absorbs(step: Step, position: int) -> bool:
+    """Tell whether an input's Infs spoilt nothing, as with a mask's in `exp`, or beside a NaN."""
+    given, (made, *others) = step.inputs[position], step.outputs
+    if others or given.hollow or made.hollow:
+        return False
+    with contextlib.suppress(NotKeptError):
+        infinite, spoilt = given.where("inf"), made.where("nan") | made.where("inf")
+        if infinite.any() and spoilt.any() and (relation := step.relation()):
+            marked = [infinite if value is given else None for value in step.inputs]
+            nans = [
+                None if v.hollow or not math.isnan(v.peak) else v.where("nan") for v in step.inputs
+            ]
+            return not (relation.forward(marked) & spoilt & ~relation.forward(nans)).any()
+    return False
