@@ -25,6 +25,7 @@ def register(shell: Any) -> None:
         `%%trace t` also keeps the trace as `t`. The options of `tv.trace` may follow, as in
         `%%trace t, memory=2**30`.
         """
+        __tracebackhide__ = True
         return run_cell(shell, "trace", line, cell, show)
 
     for magic in (trace,):
@@ -33,6 +34,7 @@ def register(shell: Any) -> None:
 
 def run_cell(shell: Any, magic: str, line: str, cell: str, display: Callable[[Trace], None]) -> Any:
     """Trace a cell, display the trace even if the cell raises, and give the cell's own result."""
+    __tracebackhide__ = True
     name, options = _read_first_line(shell, magic, line)
     run = Run(**options)
     # Blank lines stand for the magic's own, so that line numbers are the ones in the editor.

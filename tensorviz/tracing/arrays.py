@@ -48,7 +48,7 @@ class Arrays:
             return self._meet(x, place, whole)
         if (parent := value.parent) is not None and parent.live is None:
             return self._meet(x, place, whole)
-        if value.shape != x.shape or value.dtype != x.dtype:
+        if value.shape != x.shape or (value.dtype is not x.dtype and value.dtype != x.dtype):
             return self._reinterpret(x, value, place)
         if x.nbytes <= _SMALL:
             if value.data == x.tobytes():

@@ -159,7 +159,7 @@ class Instrumenter:
         wrapped = [(name, vars(code)["__wrapped__"])] if "__wrapped__" in vars(code) else []
         return self._swap(code) + wrapped
 
-    def _parts(self, name: str, each: Any, kind: Kind) -> Iterator[_Found]:
+    def _parts(self, name: str, each: Any, kind: str) -> Iterator[_Found]:
         cls = type(each)
         if cls is MethodType:
             yield from ((name, each.__func__), ("self", each.__self__))

@@ -1,6 +1,5 @@
 """What the recorder makes of an object, by its type. Nothing here runs the object's own code."""
 
-import enum
 import types
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -26,7 +25,9 @@ __all__ = [
 ]
 
 
-class Kind(enum.Enum):
+class Kind:
+    """The kinds. An enum's members would take longer to look up than a small op takes to run."""
+
     PLAIN = "a constant that holds no floats: an int, a string, a dtype"
     FLOAT = "a Python float or complex number, followed by its identity"
     SCALAR = "a NumPy scalar"
@@ -38,8 +39,6 @@ class Kind(enum.Enum):
     MAPPING = "a dict"
     OTHER = "anything else"
 
-    __hash__ = object.__hash__  # Enum's own is written in Python.
-
 
 TENSORS = frozenset({Kind.SCALAR, Kind.ARRAY, Kind.WRAPPER, Kind.FOREIGN})
 
@@ -50,15 +49,15 @@ _CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, 
 _FOREIGN = {("pandas", "NDFrame"), ("xarray", "DataArray")}
 
 
-class _Kinds(dict[type, Kind]):
-    def __missing__(self, cls: type) -> Kind:
+class _Kinds(dict[type, str]):
+    def __missing__(self, cls: type) -> str:
         if len(self) > 2**12:  # Classes can be made in a loop.
             self.clear()
         self[cls] = _classify(cls)
         return self[cls]
 
 
-def _classify(cls: type) -> Kind:
+def _classify(cls: type) -> str:
     exact = {
         float: Kind.FLOAT,
         complex: Kind.FLOAT,
@@ -82,7 +81,7 @@ def _classify(cls: type) -> Kind:
     return Kind.FRAMEWORK if framework_of(cls) else Kind.OTHER
 
 
-KIND: Mapping[type, Kind] = _Kinds()
+KIND: Mapping[type, str] = _Kinds()
 
 
 def array_in(x: Any) -> NDArray[Any] | None:

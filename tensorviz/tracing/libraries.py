@@ -84,7 +84,7 @@ class LibraryCall:
             self._look_inside(x, kind)
         return x if kind is Kind.FLOAT else None
 
-    def _look_inside(self, x: Any, kind: Kind) -> None:
+    def _look_inside(self, x: Any, kind: str) -> None:
         recorder, place = self._recorder, self._step.place
         container = kind is Kind.SEQUENCE or kind is Kind.MAPPING
         for part in _tensors([x], _MOST_ITEMS):

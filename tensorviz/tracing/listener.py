@@ -5,10 +5,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from types import FunctionType, GeneratorType
+from types import BuiltinFunctionType, FunctionType, GeneratorType
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import NDArray
 
 from tensorviz.ops import Node, Op, has_rule, identify
@@ -17,10 +18,10 @@ from tensorviz.tracing.frameworks import RECORDERS, Framework, framework_of
 from tensorviz.tracing.hooks import HOOKS, Mark
 from tensorviz.tracing.kinds import KIND, TENSORS, Kind, array_in, is_container, is_stateless
 from tensorviz.tracing.libraries import LibraryCall
-from tensorviz.tracing.operands import OPERAND, Operands
+from tensorviz.tracing.operands import Operands
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.recorder import Recorder
-from tensorviz.tracing.ruled import RuledOps
+from tensorviz.tracing.ruled import MOST_SIMPLE_OPERANDS, RuledOps
 from tensorviz.tracing.steps import NO_KEYWORDS, Step
 from tensorviz.tracing.values import Value
 
@@ -28,13 +29,19 @@ __all__ = ["Listener"]
 
 Arguments = tuple[Any, ...]
 
-ARRAY, FLOAT, FRAMEWORK, OTHER = Kind.ARRAY, Kind.FLOAT, Kind.FRAMEWORK, Kind.OTHER
-_PAIR = (OPERAND(0), OPERAND(1))
+FLOAT, FRAMEWORK, OTHER = Kind.FLOAT, Kind.FRAMEWORK, Kind.OTHER
 _INERT = frozenset({Kind.PLAIN, Kind.SEQUENCE, Kind.MAPPING})
 _CONSUMING = {"builtins.sum", "math.fsum", "math.prod", "numpy.fromiter"}
 _LAZY = (GeneratorType, map, filter)
 _LEAVES = TENSORS | {Kind.PLAIN, FLOAT}
 _PRINTING = {id(function) for function in (print, str, repr, format, str.format)}
+_COMMON = ["sum", "mean", "max", "min", "prod", "std", "var", "argmax", "argmin", "any", "all", "cumsum", "dot", "clip", "copy"]
+_SIMPLE_METHODS = {name: f"numpy.ndarray.{name}" for name in _COMMON}
+_SIMPLE_FUNCTIONS = {
+    id(function): name_of(function)
+    for name, function in vars(np).items()
+    if type(function) is np.ufunc or name in (*_COMMON, "where", "outer")
+}
 _COMPILERS = ("numba.", "tensorviz.")
 
 
@@ -48,6 +55,7 @@ class Listener:
         self._instrumenter = recorder.instrumenter
         self._arrays = recorder.arrays
         self._ruled = RuledOps(recorder)
+        self._simple = self._ruled.begin_simple
         self._exits = exits
         self._names: dict[int, tuple[Any, str, str | None]] = {}
         recorder.framework_value = self._framework_value
@@ -60,12 +68,11 @@ class Listener:
         return self.frameworks[recorder]
 
     def binary(self, mark: Mark, a: Any, b: Any) -> Any:
-        left, right = KIND[type(a)], KIND[type(b)]
-        if left is ARRAY and right is ARRAY and a.dtype.kind == "f" and b.dtype.kind == "f":
-            value, place = self._arrays.value, mark.place
-            inputs = (value(a, place), value(b, place))
-            step = self.recorder.running = Step(place, mark.name, _PAIR, NO_KEYWORDS, inputs)
+        if (type(a) is ndarray or type(b) is ndarray) and (
+            step := self._simple(mark.place, mark.name, (a, b))
+        ):
             return step
+        left, right = KIND[type(a)], KIND[type(b)]
         if left in _INERT and right in _INERT:
             return self.show(*b) if type(a) is str and type(b) is tuple else None
         if left is FRAMEWORK or right is FRAMEWORK:
@@ -79,6 +86,9 @@ class Listener:
         return operands.step(mark.name, (operands.encode(a), operands.encode(b)), NO_KEYWORDS)
 
     def unary(self, mark: Mark, a: Any) -> Any:
+        small = type(a) is ndarray and a.nbytes <= self._arrays.small
+        if small and (step := self._simple(mark.place, mark.name, (a,))):
+            return step
         kind = KIND[type(a)]
         if kind is FRAMEWORK:
             return self._hand_over(a, mark.place, mark.name, (a,))
@@ -111,6 +121,8 @@ class Listener:
 
     def call(self, mark: Mark, function: Any, operands: Arguments) -> tuple[Any, Arguments]:
         """Also give the operands to run the call with, which differ if it iterates over them."""
+        if step := self._call_simple(mark, function, operands):
+            return step, operands
         callee, bound, preset = unbind(function)
         if type(callee) is FunctionType and self._instrumenter.instrument(callee):
             return None, operands
@@ -134,6 +146,21 @@ class Listener:
             return finish, (tapped, *operands[1:])
         return self.begin(mark.place, name, callee, bound + args, {**preset, **kwargs}), operands
 
+    def _call_simple(self, mark: Mark, function: Any, operands: Arguments) -> Step | None:
+        """Begin a call to a ufunc or a reduction without the search that others need."""
+        if type(function) is BuiltinFunctionType and type(owner := function.__self__) is ndarray:
+            name, operands = _SIMPLE_METHODS.get(function.__name__), (owner, *operands)
+        else:
+            name = _SIMPLE_FUNCTIONS.get(id(function))
+        if name is None or mark.starred or len(operands) > MOST_SIMPLE_OPERANDS:
+            return None
+        step = self._simple(mark.place, name, operands)
+        if step and (count := len(mark.keywords)):
+            keywords: Any = mark.keywords
+            step.kwargs = dict(zip(keywords, step.args[-count:], strict=True))
+            step.args = step.args[:-count]
+        return step
+
     def begin(
         self, place: Place, name: str, callee: Any, args: Arguments, kwargs: Mapping[str, Any]
     ) -> Any:
@@ -152,12 +179,9 @@ class Listener:
         return LibraryCall(self.recorder, place, name, args, kwargs)
 
     def done(self, pending: Any, result: Any) -> None:
-        if type(pending) is Step and type(result) is np.ndarray and result.dtype.kind == "f":
-            value = self._arrays.capture(result)
-            pending.outputs, pending.by_name = (value,), True
-            self.recorder.history.add(pending)
-            self._arrays.bind(result, value, pending.place)
-            self.recorder.settle(pending)
+        if type(pending) is Step and type(result) is ndarray and result.dtype.kind == "f":
+            pending.by_name = True
+            self._ruled.add(pending, result, self._arrays.capture(result))
         elif isinstance(pending, Step):
             self._ruled.finish(pending, None, result)
         else:

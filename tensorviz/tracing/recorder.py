@@ -49,7 +49,7 @@ class Recorder:
         self.library: LibraryCall | None = None  # the latest that has not returned
         self.framework_value: Callable[[Any, Place], Value | None] | None = None
         self._validators = validators
-        self._scalars: dict[int, tuple[Any, Value]] = {}
+        self.scalars: dict[int, tuple[Any, Value]] = {}
         self._foreign: dict[int, Value] = {}
 
     def value(self, x: Any, place: Place, whole: bool = True) -> Value | None:
@@ -61,7 +61,7 @@ class Recorder:
             return held
         kind = KIND[type(x)]
         if kind is Kind.SCALAR or kind is Kind.FLOAT:
-            if known := self._scalars.get(id(x)):
+            if known := self.scalars.get(id(x)):
                 return known[1]
             if kind is Kind.FLOAT and (cmath.isfinite(x) or not self._arrived(x)):
                 return None
@@ -79,7 +79,7 @@ class Recorder:
         """Give the value last bound to this very object, unchecked."""
         if (array := array_in(x)) is not None:
             return self.arrays.current(array)
-        if known := self._scalars.get(id(x)):
+        if known := self.scalars.get(id(x)):
             return known[1]
         value = self._foreign.get(id(x))
         return value if value and value.live and value.live() is x else None
@@ -118,7 +118,7 @@ class Recorder:
         elif kind is not Kind.PLAIN:
             # Scalars take no weak reference, so they are held until `prune` finds them unused.
             value.live = object
-            self._scalars[id(x)] = (x, value)
+            self.scalars[id(x)] = (x, value)
 
     def introduce(self, x: Any, value: Value, place: Place) -> None:
         """Add the step for a tensor that is met for the first time."""
@@ -167,10 +167,10 @@ class Recorder:
         """Forget the objects that the traced code has dropped."""
         self.arrays.prune()
         self._foreign = {key: value for key, value in self._foreign.items() if value.alive}
-        for key, known in list(self._scalars.items()):
+        for key, known in list(self.scalars.items()):
             if sys.getrefcount(known[0]) <= 2 + (known[1].data is known[0]):
                 known[1].live = None
-                del self._scalars[key]
+                del self.scalars[key]
 
     def _arrived(self, number: Any) -> bool:
         return not is_shared(number) and self.instrumenter.older_name(number) is not None

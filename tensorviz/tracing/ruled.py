@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import NDArray
 
 from tensorviz.core.dtypes import is_numeric
@@ -17,21 +18,41 @@ from tensorviz.tracing.recorder import Recorder, is_shared
 from tensorviz.tracing.steps import NO_KEYWORDS, HiddenStep, Step
 from tensorviz.tracing.values import Value
 
-__all__ = ["RuledOps"]
+__all__ = ["MOST_SIMPLE_OPERANDS", "VIEWING", "RuledOps"]
 
+MOST_SIMPLE_OPERANDS = 8
 # These may only view their first operand, so a large one is not read for them.
-_VIEWING = {"numpy.getitem"} | {
+VIEWING = {"numpy.getitem"} | {
     f"numpy.{owner}{name}"
     for owner in ("", "ndarray.")
     for name in ("T", "mT", "reshape", "ravel", "transpose", "swapaxes", "squeeze", "item")
 }
 _FEW = 256
+_CONSTANTS = frozenset({int, bool, type(None)})
+_OPERANDS = [OPERAND(position) for position in range(MOST_SIMPLE_OPERANDS)]
 
 
 class RuledOps:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._arrays = recorder.arrays
+        self._value = recorder.arrays.value
+        self._scalars = recorder.scalars
+
+    def begin_simple(self, place: Place, name: str, operands: tuple[Any, ...]) -> Step | None:
+        """Begin an op on nothing but arrays and constants, as most are, or give `None`."""
+        inputs, args = [], []
+        for x in operands:
+            cls = type(x)
+            if cls is ndarray and x.dtype.kind in "fiub":
+                args.append(_OPERANDS[len(inputs)])
+                inputs.append(self._value(x, place))
+            elif cls in _CONSTANTS or (cls is float and x - x == 0 and id(x) not in self._scalars):
+                args.append(x)
+            else:
+                return None
+        step = self._recorder.running = Step(place, name, tuple(args), NO_KEYWORDS, inputs)
+        return step
 
     def begin(
         self, place: Place, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
@@ -39,7 +60,7 @@ class RuledOps:
         """Write down a call's operands, and give what records its result."""
         operands = Operands(self._recorder, place)
         first = args[0] if args else None
-        viewed = array_in(first) if name in _VIEWING else None
+        viewed = array_in(first) if name in VIEWING else None
         encoded = [operands.encode(x, viewed is None or x is not first) for x in args]
         keywords = {key: operands.encode(x) for key, x in kwargs.items()} if kwargs else NO_KEYWORDS
         step = operands.step(name, tuple(encoded), keywords)
@@ -96,13 +117,14 @@ class RuledOps:
         if (array := array_in(result)) is None:
             self.finish(step, None, result)
         else:
-            self._add(step, array, self._arrays.capture_view(array, source, step.inputs[0]))
+            self.add(step, array, self._arrays.capture_view(array, source, step.inputs[0]))
 
     def _finish_assignment(self, step: Step, array: NDArray[Any], key: Any, result: None) -> None:
         step.by_name = True
-        self._add(step, array, self._arrays.capture_write(array, step, key))
+        self.add(step, array, self._arrays.capture_write(array, step, key))
 
-    def _add(self, step: Step, array: NDArray[Any], value: Value) -> None:
+    def add(self, step: Step, array: NDArray[Any], value: Value) -> None:
+        """Finish a step whose one output is an array."""
         step.outputs = (value,)
         self._recorder.history.add(step)
         self._arrays.bind(array, value, step.place)

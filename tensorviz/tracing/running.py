@@ -4,6 +4,7 @@ import ast
 import contextlib
 import sys
 import traceback
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from numbers import Integral
@@ -62,6 +63,7 @@ def trace(
     >>> origin.op, origin.index
     ('sqrt', (1,))
     """
+    __tracebackhide__ = True  # IPython and pytest then leave this frame out.
     if not callable(fn):
         raise BadTypeError(
             f"Cannot trace a {type(fn).__name__}. Pass the function and then its arguments, "
@@ -98,6 +100,7 @@ class Run:
         self, fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], place: Place
     ) -> Trace:
         """Trace a call. `place` is where the user asked for it."""
+        __tracebackhide__ = True
         code = fn.__code__ if type(fn) is FunctionType else None
         names = [*(code.co_varnames[: code.co_argcount] if code else ()), *[""] * len(args)]
         given = [
@@ -120,6 +123,7 @@ class Run:
         result: bool = True,
     ) -> Trace:
         """Trace a cell or a script. With `result`, that is the value of a last expression."""
+        __tracebackhide__ = True
         last = (
             tree.body.pop()
             if result and tree.body and isinstance(tree.body[-1], ast.Expr)
@@ -134,8 +138,9 @@ class Run:
                 self._instrumenter.discover(
                     self._instrumenter.named_in(code, namespace), older=True
                 )
-            results = [eval(code, namespace) for code in codes]
-            return self._finish(results[-1], place)
+            for code in codes:
+                value = eval(code, namespace)
+            return self._finish(value, place)
 
     @contextlib.contextmanager
     def _recording(self, place: Place) -> Iterator[None]:
@@ -172,9 +177,11 @@ class Run:
         for framework in self._listener.frameworks.values():
             framework.finish()
         notes = list(recorder.notes)
-        return Trace(
-            result, recorder.history, results, partial(_resolve, recorder, place), notes, failed
-        )
+        resolve = partial(_resolve, recorder, place)
+        trace = Trace(result, recorder.history, results, resolve, notes, failed)
+        parts = [recorder, recorder.arrays, self._listener, *self._listener.frameworks.values()]
+        weakref.finalize(trace, _dismantle, parts).atexit = False
+        return trace
 
     def _values(self, nest: Any, place: Place) -> list[Value]:
         operands = Operands(self._recorder, place)
@@ -199,6 +206,12 @@ class Run:
         ):
             return step
         return None
+
+
+def _dismantle(parts: Iterable[object]) -> None:
+    """Free a dropped trace's values at once. The recorders' cycles would wait for the collector."""
+    for part in parts:
+        vars(part).clear()
 
 
 def _resolve(recorder: Recorder, place: Place, nest: Any) -> list[Value]:
