@@ -62,6 +62,11 @@ class Arrays:
         value = self._known.get(id(x))
         return value if value and value.live and value.live() is x else None
 
+    def live(self) -> list[Array]:
+        """Give every array that is known and still in use."""
+        found = (value.live and value.live() for value in self._known.values())
+        return [x for x in found if x is not None]
+
     def shares_known_memory(self, x: Array) -> bool:
         return self.current(_root(x)) is not None
 
@@ -129,6 +134,14 @@ class Arrays:
         """Drop our weak reference, which would make `x.resize` refuse."""
         if value := self._known.pop(id(x), None):
             value.live = None
+
+    def read_written(self, place: Place) -> None:
+        """Read the large arrays that were last written in part, while they are still at hand."""
+        for value in list(self._known.values()):
+            if value.hollow and not value.parent and (x := value.live and value.live()) is not None:
+                maker = self._history.maker(value)
+                if maker is None or maker.inputs:
+                    self.value(x, place)
 
     def prune(self) -> None:
         self._known = {key: value for key, value in self._known.items() if value.alive}

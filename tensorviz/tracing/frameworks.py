@@ -16,7 +16,10 @@ __all__ = ["RECORDERS", "Finish", "Framework", "framework_of"]
 Finish = Callable[[Any], None]
 
 # By the top-level package of an object's class: where its recorder is, as "module:class".
-RECORDERS: dict[str, str] = {}
+RECORDERS: dict[str, str] = {
+    "jax": "tensorviz.tracing.jax.recorder:JaxRecorder",
+    "jaxlib": "tensorviz.tracing.jax.recorder:JaxRecorder",
+}
 
 
 def framework_of(cls: type) -> str | None:

@@ -53,6 +53,10 @@ class Instrumenter:
         held, name = self._older.get(id(tensor), (None, None))
         return name if (held() if type(held) is weakref.ref else held) is tensor else None
 
+    def older(self) -> list[Any]:
+        """Give the tensors and containers that were in reach before the trace."""
+        return [held() if type(held) is weakref.ref else held for held, _ in self._older.values()]
+
     def forget(self, tensor: Any) -> None:
         self._older.pop(id(tensor), None)
 

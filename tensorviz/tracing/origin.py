@@ -121,7 +121,7 @@ class Origin:
             name = f"`{self.birth.tensor.name}`" if self.birth.tensor.name else "an input"
             use = f"first used by {code} ({where})"
             return f"The {noun} was already in {name}{_at(self.index)}, {use}."
-        inside = f" in module {self.module}" if self.module else ""
+        inside = _inside(self.step)
         gradient = "the gradient of " if self.phase == "backward" else ""
         return f"The {noun} was born in {gradient}{code}{_at(self.index)}{inside} ({where})."
 
@@ -132,7 +132,7 @@ class Origin:
             return ""
         name = root.birth.tensor.name if root.op == "input" else ""
         gradient = "the gradient of " if root.phase == "backward" else ""
-        inside = f" in module {root.module}" if root.module else ""
+        inside = _inside(root.step)
         return (
             f"The {root.birth.value} came from {gradient}`{name or root.source or root.op}`"
             f"{_at(root.index)}{inside} ({root.step.place.title}). {root.cause}"
@@ -152,6 +152,11 @@ class Origin:
     def __repr__(self) -> str:
         lines = [f"{self.headline} {self.cause}", self.root_text, self.advice, self.doubt_text]
         return "\n".join(line for line in lines if line)
+
+
+def _inside(step: Step) -> str:
+    module = f" in module {step.module}" if step.module else ""
+    return f"{module}, on {step.turn}" if step.turn else module
 
 
 def _at(index: Index) -> str:

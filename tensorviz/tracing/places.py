@@ -15,7 +15,7 @@ from typing import Any
 
 from tensorviz.core.errors import BadTypeError, BadValueError
 
-__all__ = ["Place", "UserCode", "place_of"]
+__all__ = ["Place", "UserCode", "place_at", "place_of"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,12 @@ class Place:
 
 def place_of(frame: FrameType) -> Place:
     """Give the place of the expression that a frame is running."""
-    return _place_at(frame.f_code.co_filename, frame.f_code, frame.f_lasti)
+    return place_at(frame.f_code, frame.f_lasti)
+
+
+def place_at(code: CodeType, offset: int) -> Place:
+    """Give the place of the expression that an instruction belongs to."""
+    return _place_at(code.co_filename, code, offset)
 
 
 @functools.lru_cache(maxsize=2**14)

@@ -59,6 +59,7 @@ class Step:
 
     phase = "forward"
     module = ""
+    turn = ""  # in a loop that the framework runs, such as "turn 3 of the while_loop"
     hidden = False  # bookkeeping, which `trace.steps` leaves out
     by_name = False  # the user's code got its result, and could give it a name
     doubt: str | None = None  # why a NaN that seems born here may be older

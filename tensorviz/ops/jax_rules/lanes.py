@@ -1,0 +1,56 @@
+"""Primitives that work along axes: reductions, scans, sorts, transforms and products."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorviz.ops.families import Contraction, Lanes, Reduction, Scan
+from tensorviz.ops.jax_rules.naming import primitive
+from tensorviz.ops.site import Site
+from tensorviz.ops.wiring import Wiring
+
+__all__: list[str] = []
+
+
+@primitive("""
+    reduce_sum:sum reduce_prod:prod reduce_max:max reduce_min:min reduce_and:all reduce_or:any
+    reduce_xor argmax argmin
+""")
+def _reduce(site: Site, x: Any, *, axes: Sequence[int], **_: Any) -> Wiring:
+    return site.wire(Reduction(site.shape_of(x), tuple(axes)), x)
+
+
+@primitive("cumsum cumprod cummax cummin cumlogsumexp:logaddexp")
+def _cumulate(site: Site, x: Any, *, axis: int, reverse: bool) -> Wiring:
+    return site.wire(Scan(site.shape_of(x), axis, reverse), x)
+
+
+@primitive("fft")
+def _fft(site: Site, x: Any, *, fft_lengths: Sequence[int], **_: Any) -> Wiring:
+    return site.wire(Lanes(site.shape_of(x), tuple(range(-len(fft_lengths), 0)), site.shape), x)
+
+
+@primitive("dot_general:matmul")
+def _dot(site: Site, a: Any, b: Any, *, dimension_numbers: Any, **_: Any) -> Wiring:
+    summed, batch = dimension_numbers
+    product = Contraction.tensordot(site.shape_of(a), site.shape_of(b), *summed, *batch)
+    return site.wire(product, a, b)
+
+
+@primitive("sort", reads=True)
+def _sort(site: Site, *operands: Any, dimension: int, num_keys: int, is_stable: bool) -> Wiring:
+    keys = [site.array(key) for key in operands[:num_keys]]
+    # NumPy sorts bfloat16 and float8 without regard to NaN.
+    keys = [key if key.dtype.kind in "biuc" else key.astype(np.float64) for key in keys]
+    order = np.lexsort(keys[::-1], dimension)
+    return site.move(lambda x: np.take_along_axis(x, order, dimension), operands[site.output])
+
+
+@primitive("top_k approx_top_k:top_k", reads=True)
+def _top(
+    site: Site, x: Any, *, axis: int = -1, reduction_dimension: Any = None, **_: Any
+) -> Wiring:
+    axis = axis if reduction_dimension is None else reduction_dimension
+    order = site.call.outputs[1].load()
+    return site.move(lambda x: np.take_along_axis(x, order, axis), x)

@@ -1,0 +1,68 @@
+"""Primitives that work element by element, and those that make a tensor from nothing."""
+
+from typing import Any
+
+from tensorviz.ops.families import Composed, Elementwise, Family, Masked
+from tensorviz.ops.jax_rules.naming import primitive
+from tensorviz.ops.site import Site
+from tensorviz.ops.wiring import Wiring
+
+__all__: list[str] = []
+
+
+@primitive("""
+    add add_any:add sub:subtract mul:multiply div:divide rem:fmod pow:power neg:negative
+    abs:absolute sign floor ceil round square sqrt rsqrt cbrt exp exp2 expm1 log log1p
+    logistic:expit sin cos tan sinh cosh tanh asin:arcsin acos:arccos atan:arctan atan2:arctan2
+    asinh:arcsinh acosh:arccosh atanh:arctanh erf erfc erf_inv:erfinv lgamma digamma polygamma zeta
+    igamma igammac igamma_grad_a regularized_incomplete_beta bessel_i0e bessel_i1e
+    max:maximum min:minimum nextafter real imag conj:conjugate complex
+    convert_element_type:cast reduce_precision bitcast_convert_type
+    copy stage:copy name:copy stop_gradient:copy sharding_constraint:copy reshard:copy
+    eq:equal ne:not_equal lt:less le:less_equal gt:greater ge:greater_equal eq_to lt_to le_to
+    isnan is_finite:isfinite and:bitwise_and or:bitwise_or xor:bitwise_xor not:invert
+    shift_left:left_shift shift_right_arithmetic:right_shift shift_right_logical:right_shift
+    clz population_count mulhi threefry2x32
+""")
+def _elementwise(site: Site, *operands: Any, **_: Any) -> Wiring:
+    return site.elementwise(*operands)
+
+
+@primitive("integer_pow:power")
+def _integer_power(site: Site, x: Any, *, y: int) -> Wiring:
+    return site.elementwise(x, y)
+
+
+@primitive("clamp:clip")
+def _clamp(site: Site, low: Any, x: Any, high: Any) -> Wiring:
+    return site.elementwise(x, low, high)
+
+
+@primitive("device_put:copy optimization_barrier:copy")
+def _each_its_own(site: Site, *operands: Any, **_: Any) -> Wiring:
+    return site.elementwise(operands[site.output])
+
+
+@primitive("select_n:where")
+def _select(
+    site: Site, which: Any, *cases: Any, tested: tuple[Any, Family] | None = None
+) -> Wiring:
+    """`tested` is a tensor whose NaNs decided `which`, and how. They feed a NaN that it picks."""
+    choice = site.array(which)
+    gates = [choice == number for number in range(len(cases))]
+    wiring = site.elementwise(*cases, gates=gates)
+    if tested is not None:
+        x, deciding = tested
+        spread = Composed(Elementwise([deciding.shape], site.shape), [deciding])
+        for case, gate in zip(cases, gates, strict=True):
+            if case != case:
+                wiring |= site.wire(Masked(spread, output=gate), x)
+    return wiring
+
+
+@primitive("""
+    iota:arange empty empty2:empty random_bits random_seed random_split random_fold_in
+    random_wrap random_unwrap rng_bit_generator platform_index
+""")
+def _from_nothing(site: Site, *operands: Any, **_: Any) -> Wiring:
+    return site.nothing()

@@ -1,0 +1,100 @@
+"""Convolution, pooling and the gradients of pooling."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorviz.ops.families import Composed, Family, Movement, Scatter, Shape, Transpose, Windows
+from tensorviz.ops.jax_rules.naming import primitive
+from tensorviz.ops.site import Site, Unsure
+from tensorviz.ops.wiring import Wiring
+
+__all__: list[str] = []
+
+Axes = Sequence[int]
+
+
+def _laid_out(shape: Shape, axes: Axes) -> tuple[Shape, Family | None]:
+    """Give a tensor's shape with its axes in this order, and the move that puts them so."""
+    turned = Transpose(shape, axes)
+    return turned.shape, None if list(axes) == sorted(axes) else turned
+
+
+@primitive("conv_general_dilated:convolve")
+def _convolve(site: Site, x: Any, w: Any, **options: Any) -> Wiring:
+    x_axes, w_axes, result_axes = options["dimension_numbers"]
+    shape, x_move = _laid_out(site.shape_of(x), x_axes)
+    weight, w_move = _laid_out(site.shape_of(w), w_axes)
+    result = Transpose(site.shape, result_axes).shape
+    _, after = _laid_out(result, np.argsort(result_axes).tolist())
+    if (batches := options["batch_group_count"]) > 1:
+        # Groups of the batch are the same as groups of channels, side by side.
+        x_move = Movement(
+            [site.shape_of(x)], lambda x: np.concatenate(np.split(x.transpose(x_axes), batches), 1)
+        )
+        shape = x_move.shape
+    windows = Windows(
+        shape,
+        result,
+        weight[2:],
+        options["window_strides"],
+        [low for low, _ in options["padding"]],
+        options["rhs_dilation"],
+        weight=weight,
+        groups=options["feature_group_count"] * batches,
+        spread=options["lhs_dilation"],
+        padded_taps=True,
+    )
+    moved = x_move or w_move or after
+    return site.wire(Composed(windows, [x_move, w_move], after) if moved else windows, x, w)
+
+
+@primitive("reduce_window_sum:sum reduce_window_max:max_pool reduce_window_min:min")
+def _pool(site: Site, x: Any, **options: Any) -> Wiring:
+    windows = Windows(
+        site.shape_of(x),
+        site.shape,
+        options["window_dimensions"],
+        options["window_strides"],
+        [low for low, _ in options["padding"]],
+        options["window_dilation"],
+        spread=options["base_dilation"],
+    )
+    return site.wire(windows, x)
+
+
+def _winners(x: NDArray[Any], options: dict[str, Any]) -> NDArray[np.int64]:
+    """Give the flat position that each window picks, or -1 for its padding."""
+    if {*options.get("base_dilation", ()), *options.get("window_dilation", ())} - {1}:
+        raise Unsure("The windows are dilated.")
+    sign = 1 if options["select_prim"].name == "ge" else -1
+    size, padding = options["window_dimensions"], options["padding"]
+    strides = tuple(slice(None, None, stride) for stride in options["window_strides"])
+    values, places = (
+        np.lib.stride_tricks.sliding_window_view(np.pad(each, padding, constant_values=fill), size)[
+            strides
+        ]
+        for each, fill in (
+            (sign * x.astype(np.float64), -np.inf),
+            (np.arange(x.size).reshape(x.shape), -1),
+        )
+    )
+    first, *taps = [(..., *tap) for tap in np.ndindex(*size)]
+    best, winners = values[first], places[first]
+    for tap in taps:
+        stays = best >= values[tap]
+        best, winners = np.where(stays, best, values[tap]), np.where(stays, winners, places[tap])
+    return winners
+
+
+@primitive("select_and_scatter_add:sum", reads=True)
+def _unpool(site: Site, gradient: Any, x: Any, **options: Any) -> Wiring:
+    return site.wire(Scatter(_winners(site.array(x), options), site.shape), gradient)
+
+
+@primitive("select_and_gather_add", reads=True)
+def _pool_alike(site: Site, tangent: Any, x: Any, **options: Any) -> Wiring:
+    winners = _winners(site.array(x), options)
+    return site.move(lambda tangent: np.append(tangent, 0)[winners], tangent)

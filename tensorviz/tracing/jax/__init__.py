@@ -1,0 +1,1 @@
+"""The JAX recorder. It is imported only once the traced code has imported JAX."""

@@ -1,0 +1,194 @@
+"""Find out where the numbers that JAX takes from NumPy, Python or PyTorch came from.
+
+JAX casts and copies them before any primitive sees them. So the user's calls offer their
+arguments here, and a primitive's operand is matched to one by its memory, or else by its numbers.
+"""
+
+import contextlib
+import sys
+import traceback
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorviz.core.errors import NotKeptError
+from tensorviz.core.probes import peak
+from tensorviz.ops.call import Operand
+from tensorviz.tracing.foreign import numbers_of
+from tensorviz.tracing.kinds import KIND, Kind, array_in, contents
+from tensorviz.tracing.operands import Operands
+from tensorviz.tracing.places import Place
+from tensorviz.tracing.recorder import Recorder
+from tensorviz.tracing.steps import NO_KEYWORDS, HiddenStep, OpaqueStep, Step
+from tensorviz.tracing.values import Value
+
+__all__ = ["Crossings", "is_jax"]
+
+Array = NDArray[Any]
+
+_MOST_OFFERS = 64
+_DEEPEST = 3
+
+
+class _Offer(NamedTuple):
+    place: Place
+    value: Value | None  # None for an array that no step has used yet
+    array: "weakref.ref[Array] | None" = None
+
+
+def is_jax(cls: type) -> bool:
+    return str(cls.__module__).startswith(("jax.", "jaxlib."))
+
+
+class Crossings:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._tensors: deque[_Offer] = deque(maxlen=_MOST_OFFERS)
+        self._scalars: deque[tuple[Place, Value]] = deque(maxlen=_MOST_OFFERS)
+
+    def offer(self, place: Place, arguments: Iterable[Any], depth: int = 0) -> None:
+        """Note the arguments of a call that JAX may be about to take in."""
+        recorder = self._recorder
+        for x in arguments:
+            kind = KIND[type(x)]
+            if kind is Kind.PLAIN or (kind is Kind.FRAMEWORK and is_jax(type(x))):
+                continue
+            if (array := array_in(x)) is not None:
+                self._tensors.append(_Offer(place, recorder.current(array), weakref.ref(array)))
+                value = recorder.current(array) if not array.ndim else None
+            elif kind is Kind.SEQUENCE and _holds_floats(x):
+                value = self._list(x, place) if type(x) is list else None
+                self.offer(place, () if value else contents(x, _MOST_OFFERS), depth + 1)
+            elif kind is Kind.SEQUENCE or kind is Kind.MAPPING:
+                self.offer(place, contents(x, _MOST_OFFERS * (depth < _DEEPEST)), depth + 1)
+                continue
+            else:
+                value = recorder.value(x, place)
+            if value and value.shape:
+                self._tensors.append(_Offer(place, value))
+            elif value:
+                self._scalars.append((place, value))
+
+    def scalar(self, number: Any, place: Place, literal: bool) -> Value | None:
+        """Give the followed scalar that this one is. A `literal` was frozen into a jaxpr."""
+        finite = number - number == 0
+        if not self._scalars or (literal and finite):
+            return None
+        for offered, value in reversed(self._scalars):
+            here = offered.line == place.line and offered.file == place.file
+            if finite and not here:
+                break
+            if _casts_to(value, np.asarray(number)) and (here or (not literal and _runs(offered))):
+                return value
+        return None
+
+    def tensor(self, numbers: Array, place: Place) -> Value | None:
+        """Give the value of these numbers, if they came from a tensor that the trace can name."""
+        recorder, base = self._recorder, numbers.base
+        same_memory = type(base) is np.ndarray and _layout(base) == _layout(numbers)
+        if same_memory and (recorder.current(base) or self._is_older(base)):
+            return recorder.value(base, place)
+        found = list(self._offered(numbers, place))
+        if not found and not np.isfinite(peak(numbers)):
+            found = list(self._in_reach(numbers, place))
+        found = list(dict.fromkeys(found))
+        if not found:
+            return None
+        step: Step
+        if len(found) > 1 and not found[0].finite:
+            step = OpaqueStep(place, "jax.asarray", (), NO_KEYWORDS, found)
+            step.hidden = True
+        elif found[0].dtype == numbers.dtype:
+            return found[0]
+        else:
+            step = Step(place, "jax.convert_element_type", (Operand(0),), NO_KEYWORDS, found[:1])
+        step.outputs = (recorder.arrays.capture(numbers),)
+        recorder.history.add(step)
+        return step.outputs[0]
+
+    def copy(self, source: Value, value: Value, place: Place) -> None:
+        """Note that a value has the numbers of another."""
+        step = HiddenStep(place, "jax.copy", (Operand(0),), NO_KEYWORDS, (source,))
+        step.outputs = (value,)
+        self._recorder.history.add(step)
+
+    def _offered(self, numbers: Array, place: Place) -> Iterator[Value]:
+        """Give the matches among the arguments of the latest call that has any."""
+        call = None
+        for offer in reversed(self._tensors):
+            if call is not None and offer.place is not call:
+                return
+            array = offer.array and offer.array()
+            source = offer.value if array is None else array
+            if source is not None and _casts_to(source, numbers):
+                yield offer.value if array is None else self._recorder.value(array, place)  # type: ignore[misc]
+                call = offer.place
+                if array is None:  # Earlier turns of a loop may have offered the same numbers.
+                    return
+
+    def _in_reach(self, numbers: Array, place: Place) -> Iterator[Value]:
+        recorder = self._recorder
+        for x in [*recorder.arrays.live(), *recorder.instrumenter.older()]:
+            array = numbers_of(x) if KIND[type(x)] is Kind.FOREIGN else array_in(x)
+            if array is not None and _casts_to(array, numbers) and (v := recorder.value(x, place)):
+                yield v
+
+    def _is_older(self, array: Array) -> bool:
+        older_name = self._recorder.instrumenter.older_name
+        return older_name(array) is not None or (
+            array.base is not None and older_name(array.base) is not None
+        )
+
+    def _list(self, items: list[Any], place: Place) -> Value | None:
+        """Make one tensor of a list of Python floats, if any is followed or is not finite."""
+        try:
+            array = np.array(items) if _only_numbers(items) else None
+        except ValueError:  # It is ragged.
+            return None
+        if array is None or array.dtype.kind not in "fc":
+            return None
+        operands = Operands(self._recorder, place)
+        encoded = operands.encode(items)
+        if isinstance(encoded, Operand):
+            return operands.inputs[0]
+        step = HiddenStep(place, "numpy.array", (encoded,), NO_KEYWORDS, operands.inputs)
+        step.outputs = (self._recorder.arrays.capture(array),)
+        self._recorder.history.add(step)
+        return step.outputs[0]
+
+
+def _layout(array: Array) -> tuple[Any, ...]:
+    return array.shape, array.strides, array.dtype
+
+
+def _casts_to(source: Value | Array, numbers: Array) -> bool:
+    if source.shape != numbers.shape or (source.dtype.kind == "c") != (numbers.dtype.kind == "c"):
+        return False
+    with contextlib.suppress(NotKeptError), np.errstate(all="ignore"):
+        cast = np.asarray(source).astype(numbers.dtype, copy=False)
+        return bool(((cast == numbers) | ((cast != cast) & (numbers != numbers))).all())
+    return False
+
+
+def _runs(place: Place) -> bool:
+    """Tell whether the call at this place is still going on."""
+    frames = traceback.walk_stack(sys._getframe())
+    return any((f.f_code.co_filename, line) == (place.file, place.line) for f, line in frames)
+
+
+def _holds_floats(items: Any) -> bool:
+    for _ in range(_MOST_OFFERS):
+        if not items or KIND[type(items[0])] is not Kind.SEQUENCE:
+            break
+        items = items[0]
+    return any(KIND[type(x)] in (Kind.FLOAT, Kind.SCALAR) for x in contents(items, _MOST_OFFERS))
+
+
+def _only_numbers(items: Any, depth: int = 0) -> bool:
+    if KIND[type(items)] is Kind.SEQUENCE:
+        return depth < _MOST_OFFERS and all(_only_numbers(item, depth + 1) for item in items)
+    return KIND[type(items)] in (Kind.FLOAT, Kind.SCALAR) or type(items) in (int, bool)

@@ -1,0 +1,226 @@
+"""Run a jaxpr one primitive at a time, through calls, branches and every turn of its loops."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import ClosedJaxpr, Literal
+
+from tensorviz.core.probes import peak
+from tensorviz.ops.call import Operand
+from tensorviz.tracing.jax.arrays import ARRAY, JaxArrays
+from tensorviz.tracing.jax.primitives import Primitives
+from tensorviz.tracing.jax.sites import Mode, Site, Sites
+from tensorviz.tracing.jax.steps import PrimitiveStep
+
+__all__ = ["Interpreter"]
+
+Arrays = Sequence[Any]
+Params = Mapping[str, Any]
+
+# The primitives that only call a jaxpr, and the parameter that holds it.
+_CALLS = {
+    **dict.fromkeys(("jit", "remat2", "eval_jaxpr", "composite"), "jaxpr"),
+    **dict.fromkeys(("call", "closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
+    "custom_vmap_call": "call",
+}
+_CONVERTING = (lax.convert_element_type_p.name, "stage")
+
+
+class _Line(NamedTuple):
+    """An equation, with slots for its variables."""
+
+    primitive: Any
+    params: Params
+    site: Site
+    reads: list[int]
+    writes: list[int]
+    frees: list[int]
+    literals: bool
+
+
+class _Plan(NamedTuple):
+    slots: list[Any]  # the literals in place, and None for each variable
+    lines: list[_Line]
+    results: list[int]
+
+
+class Interpreter:
+    def __init__(self, primitives: Primitives, arrays: JaxArrays, sites: Sites) -> None:
+        self._primitives = primitives
+        self._arrays = arrays
+        self._sites = sites
+        self._plans: WeakKeyDictionary[Any, dict[Mode, _Plan]] = WeakKeyDictionary()
+        self._flows: dict[str, Callable[..., Arrays]] = {
+            "scan": self._scan,
+            "while": self._while,
+            "cond": self._cond,
+            "custom_linear_solve": self._solve,
+        }
+
+    def opens(self, primitive: Any) -> bool:
+        """Tell whether a primitive holds a jaxpr that can be run in its place."""
+        return primitive.name in _CALLS or primitive.name in self._flows
+
+    def run(self, primitive: Any, args: Arrays, params: Params, site: Site) -> Arrays:
+        """Run the insides of a primitive that `opens`."""
+        if primitive.name in _CALLS:
+            return self._call(params[_CALLS[primitive.name]], args, site)
+        turn = self._primitives.turn
+        try:
+            return self._flows[primitive.name](list(args), site, **params)
+        finally:
+            self._primitives.turn = turn
+
+    def _call(self, jaxpr: Any, args: Arrays, outer: Site) -> Arrays:
+        if isinstance(jaxpr, ClosedJaxpr):
+            jaxpr, args = jaxpr.jaxpr, [*jaxpr.consts, *args]
+        plans = self._plans.setdefault(jaxpr, {})
+        if outer.mode not in plans:
+            plans[outer.mode] = _plan(jaxpr, self._sites.of_equations(jaxpr, outer.mode))
+        slots, lines, results = plans[outer.mode]
+        slots = [*args, *slots[len(args) :]]
+        for primitive, params, site, reads, writes, frees, literals in lines:
+            given, site = [slots[slot] for slot in reads], site.over(outer)
+            if self.opens(primitive):
+                made = self.run(primitive, given, params, site)
+            elif primitive.name in _CONVERTING and (x := self._as_is(given[0], params, site)):
+                made = x
+            else:
+                made = self._primitives.run(primitive, given, params, site, literals)
+            for slot, x in zip(writes, made, strict=True):
+                slots[slot] = x
+            for slot in frees:
+                slots[slot] = None
+        return [slots[slot] for slot in results]
+
+    def _as_is(self, x: Any, params: Params, site: Site) -> Arrays:
+        """Spare the step for a conversion that changes no number, such as of a weak type."""
+        dtype = params.get("new_dtype")
+        if params.get("sharding") is not None:
+            return ()
+        if dtype is None or dtype == getattr(x, "dtype", None):
+            return (x,)
+        if type(x) is ARRAY or np.ndim(x) or not jnp.issubdtype(dtype, jnp.floating):
+            return ()
+        number = self._arrays.operand(x, site.place)
+        if not isinstance(number, int | float | np.floating | np.integer):
+            return ()
+        with np.errstate(all="ignore"):
+            cast = np.asarray(number).astype(dtype)
+        return (cast,) if cast == number or np.isnan(peak(cast)) else ()
+
+    def _scan(
+        self, args: list[Any], site: Site, *, jaxpr: Any, length: int, reverse: bool, **params: Any
+    ) -> Arrays:
+        fixed, carried = params["num_consts"], params["num_carry"]
+        constants, carry, xs = args[:fixed], args[fixed:][:carried], args[fixed + carried :]
+        avals = jaxpr.out_avals[carried:]
+        columns: list[list[Any]] = [[] for _ in avals]
+        outer = self._primitives.turn
+        for done in range(length):
+            index = length - 1 - done if reverse else done
+            self._primitives.turn = ("scan", done, length, index, outer)
+            rows = [self._row(x, index, site) for x in xs]
+            results = self._call(jaxpr, [*constants, *carry, *rows], site)
+            carry = list(results[:carried])
+            for column, y in zip(columns, results[carried:], strict=True):
+                column.append(y)
+        self._primitives.turn = outer
+        for column, aval in zip(columns, avals, strict=True):
+            carry.append(self._stack(column[::-1] if reverse else column, aval, site))
+            column.clear()
+        return carry
+
+    def _row(self, x: Any, index: int, site: Site) -> Any:
+        row = _take_row(x, index)
+        if type(row) is ARRAY:
+            arrays, place = self._arrays, site.place
+            whole = arrays.value(x, place, False) if type(x) is ARRAY else arrays.operand(x, place)
+            step = PrimitiveStep(site, None, "numpy.getitem", (Operand(0), index), {}, [whole])  # type: ignore[list-item]
+            step.hidden = True
+            self._primitives.finish(step, [row])
+        return row
+
+    def _stack(self, rows: list[Any], aval: Any, site: Site) -> Any:
+        if not rows:
+            return jnp.zeros((0, *aval.shape), aval.dtype)
+        if jnp.issubdtype(aval.dtype, jax.dtypes.extended):
+            return jnp.stack(rows)
+        step = self._primitives.begin("jax.stack", rows, {"axis": 0}, site, literals=True)
+        # XLA would compile a stack anew for each length, and slowly for a long one.
+        stacked = jax.device_put(np.array([np.asarray(row) for row in rows], aval.dtype))
+        self._primitives.finish(step, [stacked])
+        return stacked
+
+    def _while(self, args: list[Any], site: Site, **params: Any) -> Arrays:
+        testing, fixed = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+        carry, outer = args[fixed:], self._primitives.turn
+        for done in count():
+            self._primitives.turn = ("while_loop", done, None, None, outer)
+            (going,) = self._call(params["cond_jaxpr"], [*args[:testing], *carry], site)
+            if not np.asarray(going).any():
+                break
+            after = self._call(params["body_jaxpr"], [*args[testing:fixed], *carry], site)
+            if np.ndim(going):  # Under vmap, the members that are done keep what they have.
+                after = [
+                    self._choose(going, *pair, site) for pair in zip(carry, after, strict=True)
+                ]
+            carry = list(after)
+        return carry
+
+    def _choose(self, going: Any, before: Any, after: Any, site: Site) -> Any:
+        which = lax.broadcast_in_dim(going, np.shape(after), range(np.ndim(going)))
+        return self._primitives.run(lax.select_n_p, [which, before, after], {}, site)[0]
+
+    def _cond(self, args: list[Any], site: Site, *, branches: Any, **_: Any) -> Arrays:
+        return self._call(branches[int(args[0])], args[1:], site)
+
+    def _solve(self, args: list[Any], site: Site, *, const_lengths: Any, jaxprs: Any) -> Arrays:
+        start = const_lengths.matvec + const_lengths.vecmat
+        constants = args[start : start + const_lengths.solve]
+        return self._call(jaxprs.solve, [*constants, *args[sum(const_lengths) :]], site)
+
+
+@jax.jit  # type: ignore[untyped-decorator]
+def _take_row(x: Any, index: int) -> Any:
+    return lax.dynamic_index_in_dim(x, index, keepdims=False)
+
+
+def _plan(jaxpr: Any, sites: list[Site]) -> _Plan:
+    slots: list[Any] = []
+    numbers: dict[Any, int] = {}
+
+    def slot(atom: Any) -> int:
+        if type(atom) is Literal:
+            slots.append(atom.val)
+            return len(slots) - 1
+        if atom not in numbers:
+            numbers[atom] = len(slots)
+            slots.append(None)
+        return numbers[atom]
+
+    for variable in (*jaxpr.constvars, *jaxpr.invars):
+        slot(variable)
+    lines = [
+        _Line(
+            equation.primitive,
+            equation.params,
+            site,
+            [*map(slot, equation.invars)],
+            [*map(slot, equation.outvars)],
+            [],
+            Literal in map(type, equation.invars),
+        )
+        for equation, site in zip(jaxpr.eqns, sites, strict=True)
+    ]
+    results = [*map(slot, jaxpr.outvars)]
+    last = {number: line for line in lines for number in (*line.reads, *line.writes)}
+    for number in last.keys() - results:
+        last[number].frees.append(number)
+    return _Plan(slots, lines, results)

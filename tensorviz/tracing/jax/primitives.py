@@ -1,0 +1,93 @@
+"""Run one primitive, and record it as a step."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from tensorviz.tracing.jax.arrays import ARRAY, JaxArrays
+from tensorviz.tracing.jax.selecting import Selections
+from tensorviz.tracing.jax.sites import Site
+from tensorviz.tracing.jax.steps import PrimitiveStep, Turn
+from tensorviz.tracing.operands import OPERAND
+from tensorviz.tracing.recorder import Recorder
+from tensorviz.tracing.steps import Step
+from tensorviz.tracing.values import Value
+
+__all__ = ["Primitives"]
+
+_STAGING = ("jax.stage", "jax.convert_element_type")
+
+
+class Primitives:
+    def __init__(self, recorder: Recorder, arrays: JaxArrays) -> None:
+        self.turn: Turn | None = None
+        self._recorder = recorder
+        self._arrays = arrays
+        self._selections = Selections()
+
+    def run(
+        self,
+        primitive: Any,
+        args: Sequence[Any],
+        params: Mapping[str, Any],
+        site: Site,
+        literals: bool = False,
+    ) -> Sequence[Any]:
+        """Give the primitive's results. With `literals`, its scalars were frozen into a jaxpr."""
+        step = self.begin(f"jax.{primitive.name}", args, params, site, literals)
+        results = primitive.impl(*args, **params)
+        results = results if primitive.multiple_results else (results,)
+        self.finish(step, results)
+        return results
+
+    def begin(
+        self,
+        name: str,
+        args: Sequence[Any],
+        params: Mapping[str, Any],
+        site: Site,
+        literals: bool = False,
+    ) -> PrimitiveStep:
+        """Read the operands, which the primitive may be about to donate."""
+        place, operand = site.place, self._arrays.operand
+        if name == "jax.ne" and args[0] is args[1]:
+            name, args = "jax.isnan", args[:1]
+        operands = [operand(x, place, literals) for x in args]
+        if name == "jax.select_n" and (test := self._selections.simplify(operands, place)):
+            position = sum(type(x) is Value for x in operands)
+            params, extra = {"tested": (OPERAND(position), test[1])}, [test[0]]
+        else:
+            extra = []
+        inputs: list[Value] = []
+        doubt = None
+        for number, x in enumerate(operands):
+            if type(x) is Value:
+                operands[number] = OPERAND(len(inputs))
+                inputs.append(x)
+            elif x is None and isinstance(args[number], jax.Ref):
+                doubt = "it may already have been in the Ref, whose writes are not followed"
+        step = PrimitiveStep(site, self.turn, name, tuple(operands), params, inputs + extra)
+        if doubt:
+            step.doubt = doubt
+        self._recorder.running = step
+        return step
+
+    def finish(self, step: Step, results: Sequence[Any]) -> None:
+        """Record a step. One that gives only keys or tokens is left out."""
+        arrays, recorder = self._arrays, self._recorder
+        made = [x for x in results if type(x) is ARRAY or isinstance(x, np.ndarray)]
+        if len(made) == len(results) == 1 and arrays.current(made[0]):
+            made = []  # It gave its operand back.
+        if made:
+            step.outputs = tuple([arrays.capture(x) for x in made])
+            if len(made) < len(results):  # A rule would take one output for another.
+                step.name = f"jax.partial.{step.op}"
+            elif not step.inputs and step.name in _STAGING and not step.outputs[0].shape:
+                step.hidden = True
+            recorder.history.add(step)
+            for x, value in zip(made, step.outputs, strict=True):
+                arrays.bind(x, value)
+            self._selections.note(step)
+        recorder.settle(step)

@@ -1,0 +1,186 @@
+"""Record JAX by standing in for its evaluator, beneath every transformation.
+
+`grad` and `vmap` hand each primitive down to the trace below them, with real arrays at the
+bottom. Taking that place needs no tracers, so Python may branch on values as it always could.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+from jax._src import core
+from jax.extend import source_info_util
+
+import tensorviz.ops.jax_rules  # noqa: F401 (registers the rules)
+from tensorviz.tracing.callees import name_of, unbind
+from tensorviz.tracing.frameworks import RECORDERS, Finish, Framework
+from tensorviz.tracing.hooks import HOOKS
+from tensorviz.tracing.jax.arrays import ARRAY, JaxArrays
+from tensorviz.tracing.jax.compiled import CompiledCalls
+from tensorviz.tracing.jax.crossing import is_jax
+from tensorviz.tracing.jax.primitives import Primitives
+from tensorviz.tracing.jax.sites import Mode, Site, Sites
+from tensorviz.tracing.listener import Listener
+from tensorviz.tracing.places import Place
+from tensorviz.tracing.steps import NO_KEYWORDS, OpaqueStep, Step
+from tensorviz.tracing.values import Value
+
+__all__ = ["JaxRecorder"]
+
+# These refuse to run unless JAX's own evaluator is in place.
+_TOP_LEVEL_ONLY = (jax.set_mesh, jax.sharding.get_mesh)
+_TO_PYTHON = {"item": "numpy.ndarray.item", "tolist": "numpy.ndarray.tolist"}
+_NOWHERE = Site(Place("<unknown>", 0, (1, 0, 1, 0), "", ()))
+
+
+class _Evaluator(core.EvalTrace):  # type: ignore[misc]
+    """There is only one, since `jit` keeps an entry in its cache for each that it meets."""
+
+    def process_primitive(self, primitive: Any, args: Any, params: Any, /) -> Any:
+        listener = HOOKS.listener
+        recorder = listener and listener.frameworks.get(RECORDERS["jax"])
+        if core.trace_ctx.trace is not core.eval_trace:
+            with core.eval_context():
+                return self.process_primitive(primitive, args, params)
+        if not isinstance(recorder, JaxRecorder) or any(isinstance(x, core.Tracer) for x in args):
+            return super().process_primitive(primitive, args, params)
+        results = recorder.evaluate(primitive, args, params)
+        return list(results) if primitive.multiple_results else results[0]
+
+    def process_call(self, primitive: Any, fun: Any, args: Any, *_: Any, **__: Any) -> Any:
+        with core.set_current_trace(self):
+            return fun.call_wrapped(*args)
+
+    def process_custom_jvp_call(self, primitive: Any, fun: Any, *rules: Any, **_: Any) -> Any:
+        return self.process_call(primitive, fun, rules[-1])
+
+    process_custom_vjp_call = process_custom_jvp_call
+
+
+_EVALUATOR = _Evaluator()
+
+
+class _Attempt(Step):
+    """A call that may fail on its shapes before it gets as far as any primitive."""
+
+    def __init__(self, place: Place, op: Any, args: Sequence[Any]) -> None:
+        self.place, self._op, self._given = place, op, args
+
+    def fill(self) -> None:
+        shaped = [x for x in self._given if hasattr(x, "dtype") and not isinstance(x, type)]
+        name = self._op if type(self._op) is str else name_of(unbind(self._op)[0])
+        inputs = [Value(x.shape, x.dtype) for x in shaped]
+        super().__init__(self.place, name, (), NO_KEYWORDS, inputs)
+        self._op, self._given = None, ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("name", "args", "kwargs", "inputs"):
+            raise AttributeError(name)
+        self.fill()
+        return vars(self)[name]
+
+
+class JaxRecorder(Framework):
+    def __init__(self, listener: Listener) -> None:
+        super().__init__(listener)
+        self._arrays = JaxArrays(self.recorder)
+        self._sites = Sites(self.recorder.instrumenter.user_code)
+        self._primitives = Primitives(self.recorder, self._arrays)
+        self._compiled = CompiledCalls(self.recorder, self._arrays, self._primitives, self._sites)
+        self._latest = _NOWHERE
+        self._busy = False
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        nested = core.trace_ctx.trace is _EVALUATOR
+        self._take_over()
+        try:
+            yield
+        finally:
+            if not nested:
+                self._step_aside()
+
+    def finish(self) -> None:
+        self._arrays.recording = False
+
+    def value(self, tensor: Any, place: Place) -> Value | None:
+        return self._arrays.value(tensor, place) if type(tensor) is ARRAY else None
+
+    def begin(
+        self,
+        place: Place,
+        op: str | Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+    ) -> Finish | None:
+        if self._busy:
+            return None
+        self._take_over()
+        self._latest = Site(place)
+        given = (*args, *kwargs.values()) if kwargs else args
+        self._arrays.crossings.offer(place, given)
+        if type(op) is not str:
+            callee, bound, preset = unbind(op)
+            if any(callee is each for each in _TOP_LEVEL_ONLY):
+                self._step_aside()
+                return lambda _: self._take_over()
+            if type(callee) is jax.stages.Compiled:
+                return partial(self._finish_opaque, self._begin_opaque(place, given))
+            self._arrays.crossings.offer(place, bound)
+            if bound and type(bound[0]) is ARRAY and callee.__name__.strip("_") in _TO_PYTHON:
+                name = _TO_PYTHON[callee.__name__.strip("_")]
+                return self._leave(place, name, callee, bound + args, kwargs)
+            if not is_jax(type(callee)) and not (name := name_of(callee)).startswith("jax"):
+                return self._leave(place, name, callee, bound + args, {**preset, **kwargs})
+        self.recorder.running = _Attempt(place, op, given)
+        return self._end_attempt
+
+    def evaluate(self, primitive: Any, args: Sequence[Any], params: Any) -> Sequence[Any]:
+        """Run and record a primitive that the traced code has bound to real arrays."""
+        name = params["name"] if primitive.name == "jit" else ""
+        site = self._sites.read(source_info_util.current(), Mode.PLAIN, name)
+        site = site if site.place else site.over(self._latest)
+        self._busy = True
+        try:
+            if self._compiled.interpreter.opens(primitive):
+                results: Sequence[Any] = self._compiled.run(primitive, args, params, site)
+            else:
+                results = self._primitives.run(primitive, args, params, site)
+        finally:
+            self._busy = False
+        for x in results:
+            if (value := self._arrays.current(x)) and (step := self.recorder.history.maker(value)):
+                step.by_name = site.mode is not Mode.DIFFERENTIATED
+        return results
+
+    def _take_over(self) -> None:
+        if core.trace_ctx.trace is core.eval_trace:
+            core.trace_ctx.set_trace(_EVALUATOR)
+
+    def _step_aside(self) -> None:
+        if core.trace_ctx.trace is _EVALUATOR:
+            core.trace_ctx.set_trace(core.eval_trace)
+
+    def _end_attempt(self, result: Any) -> None:
+        self.recorder.running = None
+
+    def _leave(
+        self, place: Place, name: str, callee: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Finish | None:
+        """Begin a call that takes an array's numbers out of JAX, as `float` and NumPy do."""
+        if any(isinstance(x, core.Tracer) for x in args):
+            return None
+        pending = self.listener.begin(place, name, callee, args, kwargs)
+        return pending and partial(self.listener.done, pending)
+
+    def _begin_opaque(self, place: Place, args: Sequence[Any]) -> Step:
+        inputs = [self.recorder.value(x, place) for x in jax.tree.leaves(args)]
+        step = OpaqueStep(place, "jax.compiled", (), NO_KEYWORDS, list(filter(None, inputs)))
+        step.doubt = "the function was compiled ahead of time, so its ops cannot be seen"
+        self.recorder.give_back()
+        return step
+
+    def _finish_opaque(self, step: Step, result: Any) -> None:
+        self._primitives.finish(step, [x for x in jax.tree.leaves(result) if type(x) is ARRAY])

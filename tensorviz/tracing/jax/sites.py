@@ -1,0 +1,147 @@
+"""Where a primitive comes from: the user's line, the module, and whether it is a derivative.
+
+JAX gives each primitive the traceback and the name stack of the op that it was made for. Inside a
+jitted function both are relative to that function, so a site is laid over the one around it.
+"""
+
+import enum
+from collections.abc import Sequence
+from itertools import groupby, pairwise
+from types import CodeType
+from typing import Any, NamedTuple
+
+from tensorviz.tracing.places import Place, UserCode, place_at
+
+__all__ = ["Mode", "Site", "Sites"]
+
+_STANDARD_RULES = ("standard_jvp", "standard_jvp2")
+_CUSTOM_CALLS = ("process_custom_jvp_call", "process_custom_vjp_call")
+_RECOMPUTING = "rematted_computation"
+
+
+class Mode(enum.IntEnum):
+    PLAIN = 0
+    DIFFERENTIATED = 1  # part of the function's value, computed along with its derivative
+    DERIVATIVE = 2
+
+
+class Site(NamedTuple):
+    """`within` is the library function that the user called, and `slope_of` a primitive."""
+
+    place: Any  # a Place; in an equation of a library's own, None
+    module: str = ""
+    mode: Mode = Mode.PLAIN
+    within: str = ""
+    slope_of: str = ""
+
+    def over(self, outer: "Site") -> "Site":
+        """Fill in what an equation does not know from the call that it is part of."""
+        module = ".".join(filter(None, (outer.module, self.module)))
+        place, within = (self.place, self.within) if self.place else (outer.place, outer.within)
+        return Site(place, module, self.mode, within, self.slope_of or outer.slope_of)
+
+
+class Sites:
+    def __init__(self, user_code: UserCode) -> None:
+        self._user_code = user_code
+        self._places: dict[tuple[int, int], tuple[CodeType, Place]] = {}
+
+    def read(self, source: Any, mode: Mode, jitted: str = "") -> Site:
+        """Give the site of one primitive, from its source info and the mode around it."""
+        scopes = []
+        for entry in source.name_stack.stack:
+            if type(entry).__name__ == "Transform":
+                found = {"jvp": Mode.DIFFERENTIATED, "transpose": Mode.DERIVATIVE}.get(entry.name)
+                mode = max(mode, found or mode)
+            elif entry.name == _RECOMPUTING:
+                mode = Mode.DIFFERENTIATED
+            elif entry.name != "checkpoint" and "->" not in entry.name:  # einsum names a scope
+                scopes.append(entry.name)
+        codes, offsets = source.traceback.raw_frames() if source.traceback else ((), ())
+        place, within, user_code = None, "", self._user_code
+        for depth, code in enumerate(codes):
+            if user_code[code.co_filename]:
+                place = self._place(code, offsets[depth])
+                within = codes[depth - 1].co_name if depth else ""
+                break
+        if jitted and within == "reraise_with_filtered_traceback":
+            within = jitted
+        slope_of = _rule_running(codes) if mode is Mode.DIFFERENTIATED else None
+        mode = mode if slope_of is None else Mode.DERIVATIVE
+        return Site(place, ".".join(scopes), mode, within, slope_of or "")
+
+    def of_equations(self, jaxpr: Any, mode: Mode) -> list[Site]:
+        """Give the site of each equation of a jaxpr."""
+        sites: list[Site] = []
+        for _, group in groupby(jaxpr.eqns, _source):
+            first, *rest = group
+            name = first.params["name"] if first.primitive.name == "jit" else ""
+            sites += [self.read(first.source_info, mode, name)] * (1 + len(rest))
+        if any(site.mode is Mode.DIFFERENTIATED for site in sites):
+            _mark_slopes(jaxpr, sites)
+        return sites
+
+    def _place(self, code: CodeType, offset: int) -> Place:
+        key = (id(code), offset)
+        if key not in self._places:
+            self._places[key] = (code, place_at(code, offset))
+        return self._places[key][1]
+
+
+def _source(equation: Any) -> tuple[int, Any]:
+    return id(equation.source_info.traceback), equation.source_info.name_stack
+
+
+def _rule_running(codes: Sequence[CodeType]) -> str | None:
+    """Tell from a stack that a derivative's rule is at work, and name its op if that is known."""
+    names = [code.co_name for code in codes]
+    for depth, (callee, caller) in enumerate(pairwise(names)):
+        if caller in _CUSTOM_CALLS:
+            return None
+        if caller == "_flatten_jvp":
+            return ""
+        if caller in _STANDARD_RULES and callee != "bind":
+            outer = names[depth:]
+            return outer[outer.index("bind") + 1] if "bind" in outer[:-1] else ""
+    return None
+
+
+def _mark_slopes(jaxpr: Any, sites: list[Site]) -> None:
+    """Find the equations that linearisation added to those of a jitted op.
+
+    They share that op's traceback, and its value does not need them. Its value is the first that
+    another op takes, or failing that the first that the jaxpr returns: residuals come later.
+    """
+    equations = jaxpr.eqns
+    makers = {id(var): n for n, equation in enumerate(equations) for var in equation.outvars}
+    feeders = [[makers[id(v)] for v in each.invars if id(v) in makers] for each in equations]
+    returned = [makers[id(var)] for var in jaxpr.outvars if id(var) in makers]
+    ranks = {n: rank for rank, n in reversed(list(enumerate(returned)))}
+    used = {*returned, *(feeder for each in feeders for feeder in each)}
+    taken = {
+        feeder
+        for n, equation in enumerate(equations)
+        for feeder in feeders[n]
+        if sites[n].mode is not Mode.DERIVATIVE and _source(equations[feeder]) != _source(equation)
+    }
+    for _, members in groupby(range(len(equations)), lambda n: _source(equations[n])):
+        group = list(members)
+        if len(group) == 1 or sites[group[0]].mode is not Mode.DIFFERENTIATED:
+            continue
+        needed = {n for n in group if n not in used}
+        values = [n for n in group if n in taken] or sorted(ranks.keys() & group, key=ranks.get)  # type: ignore[arg-type]
+        needed.update(values[:1] or (() if needed else _first_computed(equations, group)))
+        for n in reversed(group):
+            if n in needed:
+                needed.update(feeders[n])
+        latest = ""
+        for n in group:
+            if n in needed:
+                latest = equations[n].primitive.name
+            elif not equations[n].primitive.name.startswith("custom_"):
+                sites[n] = sites[n]._replace(mode=Mode.DERIVATIVE, slope_of=latest)
+
+
+def _first_computed(equations: Sequence[Any], group: list[int]) -> list[int]:
+    preparing = ("convert_element_type", "broadcast_in_dim")
+    return [n for n in group if equations[n].primitive.name not in preparing][:1]
