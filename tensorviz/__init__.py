@@ -17,11 +17,14 @@ if TYPE_CHECKING:
     from tensorviz.tracing.running import trace
     from tensorviz.tracing.trace import Trace
     from tensorviz.widgets.debugger import Debugger
+    from tensorviz.widgets.explainer import Explainer
     from tensorviz.widgets.inspector import Inspector
+    from tensorviz.widgets.lesson.lesson import explain
     from tensorviz.widgets.show import plot, show
 
 __all__ = [
     "Debugger",
+    "Explainer",
     "Inspector",
     "Origin",
     "Tensor",
@@ -29,6 +32,7 @@ __all__ = [
     "TensorvizError",
     "Trace",
     "compare",
+    "explain",
     "fillers",
     "locate",
     "ops",
@@ -42,6 +46,8 @@ __all__ = [
 # These are imported at first use, so that importing the package stays quick.
 _LAZY = {
     "Debugger": "tensorviz.widgets.debugger",
+    "Explainer": "tensorviz.widgets.explainer",
+    "explain": "tensorviz.widgets.lesson.lesson",
     "Inspector": "tensorviz.widgets.inspector",
     "Origin": "tensorviz.tracing.origin",
     "Trace": "tensorviz.tracing.trace",

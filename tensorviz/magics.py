@@ -2,12 +2,12 @@
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorviz.core.errors import BadValueError
 from tensorviz.tracing.running import Run
-from tensorviz.tracing.trace import Trace
+from tensorviz.widgets.lesson.lesson import OPTIONS, teach
 from tensorviz.widgets.show import show
 
 __all__ = ["register", "run_cell"]
@@ -28,14 +28,34 @@ def register(shell: Any) -> None:
         __tracebackhide__ = True
         return run_cell(shell, "trace", line, cell, show)
 
-    for magic in (trace,):
+    def explain(line: str, cell: str) -> Any:
+        """Run the cell as usual, and show it as a lesson, one step at a time.
+
+        It takes what `%%trace` takes, and the options of `tv.explain`, as in
+        `%%explain predict="shape"`.
+        """
+        __tracebackhide__ = True
+        return run_cell(shell, "explain", line, cell, teach, OPTIONS)
+
+    for magic in (trace, explain):
         shell.register_magic_function(no_var_expand(output_can_be_silenced(magic)), "cell")
 
 
-def run_cell(shell: Any, magic: str, line: str, cell: str, display: Callable[[Trace], None]) -> Any:
-    """Trace a cell, display the trace even if the cell raises, and give the cell's own result."""
+def run_cell(
+    shell: Any,
+    magic: str,
+    line: str,
+    cell: str,
+    display: Callable[..., None],
+    extra: Sequence[str] = (),
+) -> Any:
+    """Trace a cell, display the trace even if the cell raises, and give the cell's own result.
+
+    The `extra` options go to `display`.
+    """
     __tracebackhide__ = True
-    name, options = _read_first_line(shell, magic, line)
+    name, options = _read_first_line(shell, magic, line, (*_OPTIONS, *extra))
+    wishes = {option: options.pop(option) for option in extra if option in options}
     run = Run(**options)
     # Blank lines stand for the magic's own, so that line numbers are the ones in the editor.
     padding = "\n" * (1 + cell[: len(cell) - len(cell.lstrip())].count("\n"))
@@ -56,19 +76,21 @@ def run_cell(shell: Any, magic: str, line: str, cell: str, display: Callable[[Tr
         if trace is not None:
             if name:
                 shell.user_ns[name] = trace
-            display(trace)
+            display(trace, **wishes)
 
 
-def _read_first_line(shell: Any, magic: str, line: str) -> tuple[str | None, dict[str, Any]]:
+def _read_first_line(
+    shell: Any, magic: str, line: str, known: Sequence[str]
+) -> tuple[str | None, dict[str, Any]]:
     name, rest = _FIRST_LINE.match(line.strip()).groups()  # type: ignore[union-attr]
     try:
         call: Any = ast.parse(f"options({rest}\n)", mode="eval").body
-        understood = not call.args and all(keyword.arg in _OPTIONS for keyword in call.keywords)
+        understood = not call.args and all(keyword.arg in known for keyword in call.keywords)
     except (SyntaxError, AttributeError):
         understood = False
     if not understood:
         raise BadValueError(
             f"Cannot read `%%{magic} {line}`. It takes a name for the trace, then any of "
-            f"{', '.join(_OPTIONS)}, as in `%%{magic} t, memory=2**30`."
+            f"{', '.join(known)}, as in `%%{magic} t, memory=2**30`."
         )
     return name, {each.arg: shell.ev(ast.unparse(each.value)) for each in call.keywords}

@@ -20,6 +20,7 @@ _COLLECTION = "tensorviz.widgets.collection:Collection"
 # A class, and what makes its presenter from (obj, name=..., **options). Each is imported only
 # when it is needed. Anything else is a tensor or a collection.
 _PRESENTERS = {
+    "tensorviz.tracing.steps:Step": "tensorviz.widgets.lesson.lesson:lesson_of_step",
     "tensorviz.core.compare:Comparison": _VIEWER,
     "tensorviz.core.validators:TensorValueError": _VIEWER,
     "tensorviz.tracing.trace:Trace": "tensorviz.widgets.investigation:Investigation",

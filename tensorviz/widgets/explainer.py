@@ -1,0 +1,81 @@
+"""The explainer as an ipywidget, with traits that follow its controls."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import traitlets
+
+from tensorviz.tracing.trace import Trace
+from tensorviz.widgets.base import Widget
+from tensorviz.widgets.lesson.lesson import Lesson, check_predict
+
+__all__ = ["Explainer"]
+
+
+class Explainer(Widget[Lesson]):
+    """A trace as a lesson: point at any element, and see where it came from.
+
+    It opens on the step that raised, or else on a broadcast that looks like an accident, or else
+    on the first step.
+
+    Parameters
+    ----------
+    trace
+        What `tv.trace` gave.
+    **options
+        First values for the traits, and `names`, as `explain` takes it.
+
+    Attributes
+    ----------
+    step
+        The number of the step on show, as in `trace.steps[step]`.
+    selected
+        The index of the element that is pinned in that step's result, or None.
+    predict
+        `"shape"` or `"value"` hides each result until the learner has guessed that.
+
+    Examples
+    --------
+    >>> import numpy as np, tensorviz as tv
+    >>> explainer = tv.Explainer(tv.trace(np.exp, np.ones((2, 3))), selected=(-1, 0))
+    >>> explainer.step, explainer.selected
+    (0, (1, 0))
+    >>> explainer.close()
+    """
+
+    step = traitlets.Any().tag(sync=True)
+    selected = traitlets.Any().tag(sync=True)
+    predict = traitlets.Any().tag(sync=True)
+
+    def __init__(self, trace: Trace | Lesson, **options: Any) -> None:
+        layout = {key: options.pop(key) for key in ["layout"] if key in options}
+        lesson = trace if isinstance(trace, Lesson) else Lesson(trace, **options)
+        super().__init__(
+            lesson, step=lesson.number, selected=lesson.selected, predict=lesson.predict, **layout
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the lesson as one HTML file, which works with no kernel and no network."""
+        Path(path).write_text(self.presenter.html(), "utf-8")
+
+    @traitlets.validate("step")
+    def _check_step(self, proposal: Any) -> int:
+        return self.presenter.check_step(proposal.value)
+
+    @traitlets.validate("selected")
+    def _check_selected(self, proposal: Any) -> Any:
+        return self.presenter.check_selected(proposal.value, self.step)
+
+    @traitlets.validate("predict")
+    def _check_predict(self, proposal: Any) -> str | None:
+        return check_predict(proposal.value)
+
+    @traitlets.observe("step", "selected", "predict")
+    def _follow(self, change: Any) -> None:
+        # The page sends its own selection along with a step.
+        moved = change.name == "step" and change.old is not None
+        if moved and "selected" not in self._property_lock:
+            self.selected = None
+        lesson = self.presenter
+        lesson.number, lesson.selected, lesson.predict = self.step, self.selected, self.predict

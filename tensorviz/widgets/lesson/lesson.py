@@ -1,0 +1,307 @@
+"""The presenter of a lesson, and `explain`."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorviz.core.errors import BadIndexError, BadTypeError, BadValueError
+from tensorviz.ops.call import Index
+from tensorviz.tracing.accidents import accidental_broadcast
+from tensorviz.tracing.history import History
+from tensorviz.tracing.running import trace as run_traced
+from tensorviz.tracing.steps import Step, check_index
+from tensorviz.tracing.trace import Trace
+from tensorviz.tracing.values import Value
+from tensorviz.widgets.bundle import standalone_page
+from tensorviz.widgets.lesson.lineage import GivenNames, Lineage
+from tensorviz.widgets.lesson.page import Page
+from tensorviz.widgets.lesson.panel import flatten, unflatten
+from tensorviz.widgets.lesson.spans import plain
+from tensorviz.widgets.notation import notation_of
+from tensorviz.widgets.presenter import Presenter, request
+from tensorviz.widgets.show import display
+from tensorviz.widgets.wire import Json
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from tensorviz.widgets.explainer import Explainer
+
+__all__ = ["OPTIONS", "Lesson", "check_predict", "explain", "lesson_of_step", "teach"]
+
+OPTIONS = ("predict", "names")
+"""What `explain` and `%%explain` take beyond the options of a trace."""
+
+# How many steps, and how many elements of their results, travel with a widget and in a file.
+_LIVE, _SAVED = (48, 2048), (1000, 200_000)
+_MOST_PRINTED = 20
+_MOST_ANCESTORS = 60
+
+
+class Lesson(Presenter):
+    """The steps of a trace, and then the one that raised, if one did."""
+
+    entry = "explainer.js"
+
+    def __init__(
+        self,
+        trace: Trace,
+        step: int | None = None,
+        selected: Any = None,
+        predict: bool | str | None = None,
+        names: GivenNames | None = None,
+    ) -> None:
+        if not isinstance(trace, Trace):
+            raise BadTypeError(
+                f"A lesson is made from a trace, not a {type(trace).__name__}. "
+                "Use tv.Explainer(tv.trace(fn, x)), or tv.explain(fn, x)."
+            )
+        self.trace = trace
+        self.count = len(trace.steps) + (trace.failed is not None)
+        self.predict = check_predict(predict)
+        self._lineage = Lineage(trace.steps, names)
+        self.number = self._opening() if step is None else self.check_step(step)
+        self.selected = self.check_selected(selected, self.number)
+
+    def check_step(self, number: Any) -> int:
+        """Give a step's number, counted from the front."""
+        if not isinstance(number, int | np.integer):
+            raise BadTypeError(f"A step is chosen by its number, not by {number!r}.")
+        last = max(self.count, 1)
+        if not -last <= number < last:
+            raise BadIndexError(f"There is no step {number}: the lesson has {self.count} steps.")
+        return int(number) % last
+
+    def check_selected(self, index: Any, number: int) -> Index | None:
+        """Give an index into a step's result."""
+        if index is None:
+            return None
+        if number >= len(self.trace.steps):
+            raise BadIndexError(f"Cannot select {index!r}: step {number} has no result.")
+        return check_index(index, self._step(number).outputs[0].shape)
+
+    def text(self) -> str:
+        first = max(0, min(self.number - _MOST_PRINTED // 2, self.count - _MOST_PRINTED))
+        numbers = range(first, min(first + _MOST_PRINTED, self.count))
+        parts = [self._describe(number) for number in numbers]
+        if len(parts) < self.count:
+            parts.append(f"There are {self.count - len(parts)} more steps.")
+        return "\n\n".join([*(parts or ["This code ran no tensor ops."]), *self.trace.notes])
+
+    def figure(self) -> "Figure":
+        from tensorviz.widgets.lesson.still import draw_blank, draw_page
+
+        if not self.count:
+            return draw_blank(self.text())
+        page = Page(self._lineage, self._step(self.number))
+        return draw_page(page, self._heading(self.number), self._focus(page), self.predict)
+
+    def state(self, offline: bool = False) -> Json:
+        most_steps, budget = _SAVED if offline else _LIVE
+        order = [
+            *range(self.number, self.count)[:most_steps],
+            *range(self.number)[: -most_steps - 1 : -1],
+        ]
+        steps, scenes = {}, {}
+        for number in order[:most_steps]:
+            if budget <= 0:
+                break
+            pages = dict(self._pages(number))
+            budget -= sum(page.cost for page in pages.values())
+            steps[number] = self._keys(number)
+            scenes |= {key: page.payload(offline) for key, page in pages.items()}
+        return {
+            "count": self.count,
+            "step": self.number,
+            "selected": self.selected,
+            "predict": self.predict,
+            "notes": self.trace.notes,
+            "steps": steps,
+            "scenes": scenes,
+        }
+
+    def widget(self) -> "Explainer":
+        from tensorviz.widgets.explainer import Explainer
+
+        return Explainer(self)
+
+    @request
+    def html(self) -> str:
+        """Give the lesson as one page that needs no kernel."""
+        return standalone_page(self.entry, self.state(offline=True), "A tensorviz lesson")
+
+    @request
+    def load(self, number: int) -> Json:
+        """Give a step that did not travel with the state."""
+        number = self.check_step(number)
+        scenes = {key: page.payload() for key, page in self._pages(number)}
+        return {"keys": self._keys(number), "scenes": scenes}
+
+    @request
+    def point(self, number: int, output: int, panel: int, flat: int) -> Json:
+        """Read an element of a scene that is too large to travel whole."""
+        return Page(self._lineage, self._step(self.check_step(number)), output).point(panel, flat)
+
+    @request
+    def follow(self, number: int, output: int, flat: int) -> Json:
+        """Give the tensors behind an element, as `static/lesson-chain.js` finds them in a small lesson."""
+        value = self._step(self.check_step(number)).outputs[output]
+        ancestors = self._lineage.ancestors(value, unflatten(flat, value.shape))
+        links = []
+        for source, marked, consumer in islice(ancestors, _MOST_ANCESTORS):
+            maker = self.trace.steps.maker(source)
+            panel = self._lineage.panel(self._label(source, consumer), source)
+            window = panel.window(int(marked.argmax()))
+            lit = window.flats[marked.reshape(-1)[window.flats]].tolist() if window else []
+            links.append(
+                {
+                    "panel": panel.payload(window),
+                    "number": maker.number if maker and not maker.hidden else None,
+                    "lit": lit,
+                    "count": np.count_nonzero(marked),
+                }
+            )
+        return {"links": links, "complete": next(ancestors, None) is None}
+
+    def _step(self, number: int) -> Step:
+        steps, failed = self.trace.steps, self.trace.failed
+        return failed if failed and number == len(steps) else steps[number]
+
+    def _opening(self) -> int:
+        """Open on the mistake, if there is one."""
+        steps = self.trace.steps
+        if self.trace.failed:
+            return len(steps)
+        listed = (step for step in steps.held() if step.phase == "forward" and not step.hidden)
+        return next((step.number for step in listed if accidental_broadcast(steps, step)), 0)
+
+    def _keys(self, number: int) -> list[str]:
+        step = self._step(number)
+        if step.serial < 0:  # It raised, or it was dropped.
+            return [f"step {number}"]
+        return list(map(self._lineage.key, step.outputs[:_MOST_PRINTED]))
+
+    def _pages(self, number: int) -> Iterator[tuple[str, Page]]:
+        """Yield a step's pages, and those of the hidden steps that tie it to earlier ones."""
+        step = self._step(number)
+        for output, key in enumerate(self._keys(number)):
+            yield key, Page(self._lineage, step, output)
+        waiting = list(step.inputs)
+        for value in islice(waiting, _MOST_ANCESTORS):
+            maker = self.trace.steps.maker(value)
+            if maker and maker.hidden and maker.inputs:
+                waiting += maker.inputs
+                yield (
+                    self._lineage.key(value),
+                    Page(self._lineage, maker, maker.outputs.index(value)),
+                )
+
+    def _label(self, value: Value, consumer: Step | None) -> str:
+        steps = self.trace.steps
+        if consumer:
+            return notation_of(consumer, steps).inputs[consumer.inputs.index(value)]
+        maker = steps.maker(value)
+        return notation_of(maker, steps).outputs[maker.outputs.index(value)] if maker else "out"
+
+    def _heading(self, number: int) -> str:
+        return f"step {number + 1} of {self.count}"
+
+    def _focus(self, page: Page) -> int | None:
+        scene = page.scene
+        if not (scene.readable and scene.result):
+            return None
+        if self.selected is None or scene.step is not self._step(self.number):
+            return scene.example()
+        return int(flatten(np.array([self.selected], np.int64), scene.result.shape)[0])
+
+    def _describe(self, number: int) -> str:
+        step = self._step(number)
+        page = Page(self._lineage, step)
+        heading = f"{self._heading(number).capitalize()} ({step.place.title}): {step.source}"
+        if self.predict and page.scene.result:
+            lines = [page.question(self.predict, self._focus(page))]
+        else:
+            flat = self._focus(page)
+            formula = "" if flat is None else plain(page.scene.read(flat).formula)
+            lines = [page.sentence(), formula, *page.staging.notes, page.warning or ""]
+        return "\n  ".join([heading, *filter(None, lines)])
+
+
+class _Alone(History):
+    """A history of one step, which knows nothing of where its operands came from."""
+
+    def __init__(self, step: Step) -> None:
+        super().__init__(0)
+        self._listed = [step] if step.outputs else []
+
+    def maker(self, value: Value) -> None:
+        return None
+
+
+def lesson_of_step(step: Step, name: str | None = None, selected: Any = None) -> Lesson:
+    """Make the lesson of a single step, for `tv.show` and `tv.plot`."""
+    trace = Trace(None, _Alone(step), (), lambda _: [], failed=None if step.outputs else step)
+    return Lesson(trace, selected=selected)
+
+
+def check_predict(predict: object) -> str | None:
+    """Give what a lesson asks the learner for: `"shape"`, `"value"` or nothing."""
+    if predict is None or isinstance(predict, bool):
+        return "shape" if predict else None
+    if not isinstance(predict, str) or predict not in ("shape", "value"):
+        raise BadValueError(f'predict= is "shape", "value" or None, not {predict!r}.')
+    return predict
+
+
+def teach(trace: Trace, **options: Any) -> None:
+    """Display a trace as a lesson."""
+    display(Lesson(trace, **options))
+
+
+def explain(
+    fn: Callable[..., Any],
+    /,
+    *args: Any,
+    predict: bool | str | None = None,
+    names: GivenNames | None = None,
+    **kwargs: Any,
+) -> None:
+    """Run `fn(*args, **kwargs)` once, and show where each element of each step came from.
+
+    If the code raises, the lesson is shown first and the exception then goes on. Outside a
+    notebook it prints text.
+
+    Parameters
+    ----------
+    predict
+        `"shape"` or `"value"` hides each result until the learner has guessed that.
+    names
+        Names for the axes of arguments, as in `{"x": "batch feature"}`. They follow the ops.
+    **kwargs
+        The options of `trace`. The rest go to `fn`.
+
+    Examples
+    --------
+    >>> import numpy as np, tensorviz as tv
+    >>> tv.explain(np.sum, np.arange(6).reshape(2, 3), axis=1)  # doctest: +ELLIPSIS
+    Step 1 of 1 ...
+      (2, 3) → (2,): axis 1 collapses and is gone.
+      out[1] = 3 + 4 + 5 = 12
+      With `keepdims` the same numbers would have shape (2, 1).
+    """
+    __tracebackhide__ = True
+    if not callable(fn):
+        raise BadTypeError(
+            f"Cannot explain a {type(fn).__name__}. Pass the function and then its arguments, as "
+            "in tv.explain(f, x). For a trace, use tv.Explainer(trace)."
+        )
+    predict = check_predict(predict)
+    try:
+        trace = run_traced(fn, *args, **kwargs)
+    except Exception as error:
+        if partial := getattr(error, "tensorviz_trace", None):
+            teach(partial, predict=predict)
+        raise
+    teach(trace, predict=predict, names=names)

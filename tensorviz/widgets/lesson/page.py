@@ -1,0 +1,149 @@
+"""A scene with all that is said about it, as text and as the page takes it."""
+
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from tensorviz.core.errors import BadIndexError
+from tensorviz.ops.call import Indices
+from tensorviz.tracing.accidents import accidental_broadcast
+from tensorviz.tracing.history import DroppedStep
+from tensorviz.tracing.steps import Step
+from tensorviz.widgets.excerpt import excerpt_of
+from tensorviz.widgets.lesson.lineage import Lineage
+from tensorviz.widgets.lesson.mistakes import stage_mistake
+from tensorviz.widgets.lesson.panel import Window, unflatten
+from tensorviz.widgets.lesson.scene import Reading, Scene
+from tensorviz.widgets.lesson.spans import index_text, plain
+from tensorviz.widgets.lesson.staging import Staging, stage
+from tensorviz.widgets.wire import Json
+
+__all__ = ["Page"]
+
+_NOT_KEPT = "The trace did not keep all of this step's numbers. A larger `memory=` keeps more."
+
+
+class Page:
+    """One result of one step, staged."""
+
+    def __init__(self, lineage: Lineage, step: Step, output: int = 0) -> None:
+        self.scene = scene = Scene(lineage, step, output)
+        self.warning = (
+            accidental_broadcast(lineage.steps, step) if step.phase == "forward" else None
+        )
+        if isinstance(step, DroppedStep):
+            self.staging = Staging("this step was not kept. A larger `memory=` keeps more.")
+        else:
+            self.staging = stage(scene) if scene.result else stage_mistake(scene)
+            if any(panel.values is None for panel in scene.panels):
+                self.staging.notes.append(_NOT_KEPT)
+
+    @property
+    def joints(self) -> list[str]:
+        """The sign after each input panel. The last leads to the result."""
+        scene = self.scene
+        count, symbol = len(scene.inputs), scene.notation.symbol
+        if symbol and count == 2:
+            return [symbol, "="]
+        return [""] * (count - 1) + [f"{scene.step.op} →"] * (count > 0)
+
+    @cached_property
+    def cost(self) -> int:
+        """How many elements are read to let the page answer without a kernel."""
+        result = self.scene.result
+        return prod(result.shape) if result and self.scene.small else 0
+
+    def sentence(self) -> str:
+        """Give the shape rule in plain text."""
+        return ": ".join(filter(None, [plain(self.staging.shapes), self.staging.rule]))
+
+    def question(self, predict: str, flat: int | None) -> str:
+        """Ask for the shape of the result, or for one of its elements."""
+        result = self.scene.result
+        assert result
+        if predict == "value" and flat is not None:
+            return f"What is {index_text(result.label, unflatten(flat, result.shape))}?"
+        return f"What is the shape of {result.label}?"
+
+    def focus(self, flat: int) -> tuple[Reading, list[Window | None]]:
+        """Read an element of the result, and place each panel's window where it matters."""
+        assert self.scene.result
+        reading = self.scene.read(flat)
+        centres = [
+            int(found[min(len(found) // 2, 3)]) if len(found) else 0 for found in reading.sources
+        ]
+        panels = zip(self.scene.panels, [*centres, flat], strict=True)
+        return reading, [panel.window(centre) for panel, centre in panels]
+
+    def point(self, panel: int, flat: int) -> Json:
+        """Answer for an element of any panel, with windows that show the answer."""
+        scene = self.scene
+        if not (scene.readable and scene.result and 0 <= flat < prod(scene.panels[panel].shape)):
+            raise BadIndexError(f"There is no element {flat} to read in this step.")
+        if panel == len(scene.inputs):
+            reading, windows = self.focus(flat)
+            answer = {"reading": _reading(reading, windows)}
+        else:
+            fed = scene.fed(panel, flat)
+            windows = [None] * len(scene.inputs) + [
+                scene.result.window(int(fed[0]) if len(fed) else 0)
+            ]
+            answer = {"fed": _visible(fed, windows[-1]), "count": len(fed)}
+        return {**answer, "windows": [window and window.payload() for window in windows]}
+
+    def payload(self, offline: bool = False) -> Json:
+        """Give the page as `static/lesson-scene.js` takes it.
+
+        A small scene comes with the reading of every element. A large one comes with one or, for
+        use `offline`, with those of its window.
+        """
+        scene, staging, step = self.scene, self.staging, self.scene.step
+        example, readings = None, {}
+        if scene.readable:
+            example = scene.example()
+            first, windows = self.focus(example)
+            readings[example] = _reading(first, None if scene.small else windows)
+            if (scene.small or offline) and windows[-1]:
+                for flat in set(windows[-1].flats.tolist()) - {example}:
+                    readings[flat] = _reading(scene.read(flat), None if scene.small else windows)
+        else:
+            windows = [panel.window() for panel in scene.panels]
+        panels = [
+            panel.payload(window) for panel, window in zip(scene.panels, windows, strict=True)
+        ]
+        aside = staging.aside
+        return {
+            "number": None if step.hidden else step.number,
+            "op": step.op,
+            "backward": step.phase == "backward",
+            "excerpt": excerpt_of(step.place, before=1, after=1).payload(),
+            "inputs": panels[: len(scene.inputs)],
+            "result": panels[-1] if scene.result else None,
+            "aside": aside and aside.payload(aside.window()),
+            "joints": self.joints,
+            "moves": scene.copies,
+            "whole": scene.small and scene.readable,
+            "shapes": staging.shapes,
+            "rule": staging.rule,
+            "notes": staging.notes,
+            "table": staging.table,
+            "warning": self.warning,
+            "example": example,
+            "questions": scene.result
+            and {ask: self.question(ask, example) for ask in ("shape", "value")},
+            "readings": readings,
+        }
+
+
+def _reading(reading: Reading, windows: list[Window | None] | None) -> Json:
+    """Of a large tensor's sources, only those in its window are worth sending."""
+    if windows is None:
+        sources = [found.tolist() for found in reading.sources]
+    else:
+        sources = [_visible(*pair) for pair in zip(reading.sources, windows, strict=False)]
+    return {**reading._asdict(), "sources": sources}
+
+
+def _visible(flats: Indices, window: Window | None) -> list[int]:
+    return window.flats[np.isin(window.flats, flats)].tolist() if window else []

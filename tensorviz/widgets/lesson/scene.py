@@ -1,0 +1,260 @@
+"""One result of one step: its panels, and what each of its elements is made of."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorviz.ops import Held, everything, meaning
+from tensorviz.ops.call import Index, Indices, Operand
+from tensorviz.ops.families import (
+    Composed,
+    Contraction,
+    Elementwise,
+    Everything,
+    Family,
+    Lanes,
+    Movement,
+    Windows,
+)
+from tensorviz.ops.families.base import one
+from tensorviz.ops.families.elementwise import aligned
+from tensorviz.ops.wiring import Wiring
+from tensorviz.tracing.steps import Step
+from tensorviz.widgets.lesson.formulas import Formula, Picked
+from tensorviz.widgets.lesson.lineage import Lineage
+from tensorviz.widgets.lesson.panel import Panel, fits, flatten, unflatten
+from tensorviz.widgets.lesson.spans import Line, Span, index_text
+from tensorviz.widgets.notation import abridge, notation_of
+
+__all__ = ["RESULT_TINT", "Reading", "Scene"]
+
+RESULT_TINT = 2
+
+_INPUT_TINTS = (0, 1, 3)
+_COPYING = frozenset({"copy", "cast", "assign", "broadcast_to", "identity", "reshape"})
+
+
+class Reading(NamedTuple):
+    """How one element came about.
+
+    Attributes
+    ----------
+    sources
+        Per input panel, the flat positions of the elements that feed it.
+    frames
+        Per input panel, the drawn cells that it looked at: a window with its padding, a condition,
+        or one of several stretched copies.
+    totals
+        For a sum of products, the total after each term.
+    """
+
+    formula: Line
+    sources: list[Indices]
+    frames: list[list[int]]
+    totals: list[str]
+
+
+class Scene:
+    """The operands of a step and one of its results. A step that raised has no `result`."""
+
+    def __init__(self, lineage: Lineage, step: Step, output: int = 0) -> None:
+        self.lineage, self.step, self.output = lineage, step, output
+        self.means = meaning(step.name)
+        self.notation = notation_of(step, lineage.steps)
+        self.relation = step.known_relation(output) if step.outputs else None
+        self.wiring = self.relation if isinstance(self.relation, Wiring) else None
+        self.family = self.wiring.family if self.wiring else None
+        self._tensors = [
+            lineage.panel(label, value)
+            for label, value in zip(self.notation.inputs, step.inputs, strict=True)
+        ]
+        self.parts = [
+            (part.relation, [self._panel(operand) for operand in part.operands])
+            for part in (self.wiring.parts if self.wiring else ())
+        ]
+        self.inputs = list(dict.fromkeys(panel for _, slots in self.parts for panel in slots))
+        for position, panel in enumerate(self._tensors):
+            if panel not in self.inputs:  # It only selects, as an index or a condition does.
+                self.inputs.insert(position, panel)
+        self._numbers = {panel: number for number, panel in enumerate(self.inputs)}
+        for panel, number in self._numbers.items():
+            panel.tint = _INPUT_TINTS[number % len(_INPUT_TINTS)]
+        self.result: Panel | None = None
+        if step.outputs:
+            value, label = step.outputs[output], self.notation.outputs[output]
+            self.result = lineage.panel(label, value)
+            self.result.tint = RESULT_TINT
+
+    @property
+    def panels(self) -> list[Panel]:
+        return [*self.inputs, self.result] if self.result else self.inputs
+
+    @cached_property
+    def readable(self) -> bool:
+        """Whether there are elements to read, and the trace kept the numbers behind them."""
+        has_elements = self.result is not None and prod(self.result.shape) > 0
+        return has_elements and all(panel.values is not None for panel in self.panels)
+
+    @cached_property
+    def small(self) -> bool:
+        """Whether every tensor is drawn whole."""
+        return all(fits(panel.shape) for panel in self.panels)
+
+    @property
+    def copies(self) -> bool:
+        """Whether the op only puts elements in new places."""
+        if isinstance(self.family, Elementwise):
+            return self.means in _COPYING
+        return isinstance(self.family, Movement) and all(
+            map(_only_moves, (relation for relation, _ in self.parts))
+        )
+
+    def example(self) -> int:
+        """Choose an element to show before any is pointed at: a bad one, or one off the edges."""
+        assert self.result
+        shape, value = self.result.shape, self.step.outputs[self.output]
+        if not value.finite and self.result.values is not None:
+            for kind in ("nan", "inf"):
+                if (marked := value.where(kind)).any():
+                    return int(marked.argmax())
+        inner = [min(n // 2, 2) if axis >= len(shape) - 2 else 0 for axis, n in enumerate(shape)]
+        return int(flatten(one(inner), shape)[0])
+
+    def read(self, flat: int) -> Reading:
+        """Work out one element of the result. The scene must be `readable`."""
+        assert self.result and self.result.values is not None
+        index = unflatten(flat, self.result.shape)
+        if self.wiring:
+            parts = [
+                [self._pick(*slot) for slot in zip(panels, relation.sources(index), strict=True)]
+                for relation, panels in self.parts
+            ]
+        else:
+            found = (self.relation or everything(self.step.call, self.output)).sources(index)
+            parts = [[self._pick(*slot) for slot in zip(self._tensors, found, strict=True)]]
+        sources = [np.empty(0, np.int64)] * len(self.inputs)
+        for slot in (slot for part in parts for slot in part):
+            known = sources[slot.panel]
+            sources[slot.panel] = np.union1d(known, slot.flats) if len(known) else slot.flats
+        formula = Formula(self.means, self.step.op, self.result.values[index])
+        with np.errstate(all="ignore"):
+            middle = self._write(formula, index, parts)
+        line: Line = [index_text(self.result.label, index), *([" = ", *middle] if middle else [])]
+        frames = [self._frame(panel, index, flat) for panel in self.inputs]
+        return Reading([*line, *formula.ending()], sources, frames, formula.totals)
+
+    def fed(self, number: int, flat: int) -> Indices:
+        """Give the flat positions in the result that one element of an input panel feeds."""
+        target = self.inputs[number]
+        marked = np.zeros(target.shape, bool)
+        marked[unflatten(flat, target.shape)] = True
+        parts: Sequence[tuple[Any, list[Panel]]] = self.parts
+        if not self.wiring:
+            parts = [(self.relation or everything(self.step.call, self.output), self._tensors)]
+        fed = [
+            np.flatnonzero(relation.forward([marked if p is target else None for p in panels]))
+            for relation, panels in parts
+            if target in panels
+        ]
+        return np.unique(np.concatenate([np.empty(0, np.int64), *fed]))
+
+    def _panel(self, operand: Any) -> Panel:
+        if isinstance(operand, Operand):
+            return self._tensors[operand.position]
+        constant = np.asarray(operand)
+        if constant.dtype.kind not in "biufc":  # An integer beyond 64 bits, a Fraction, or text.
+            constant = np.zeros(constant.shape) + _as_float(operand)
+        return Panel(abridge(str(operand)) if constant.ndim else "constant", Held(constant))
+
+    def _pick(self, panel: Panel, indices: Indices) -> Picked:
+        assert panel.values is not None
+        flats = flatten(indices, panel.shape)
+        return Picked(self._numbers[panel], panel.tint, flats, panel.values.flat[flats])
+
+    def _write(self, formula: Formula, index: Index, parts: list[list[Picked]]) -> Line:
+        family, slots = self.family, [slot for part in parts for slot in part]
+        used = [slot for slot in slots if len(slot.flats)]
+        if not self.inputs or (self.copies and not used):
+            return []
+        if self.copies and len(used) == 1:
+            panel, flat = self.inputs[used[0].panel], int(used[0].flats[0])
+            text = index_text(panel.label, unflatten(flat, panel.shape))
+            return [Span(text, f"series-{panel.tint}", (0, used[0].panel, flat))]
+        if isinstance(family, Elementwise) and all(map(self.broadcasts, self.inputs)):
+            # Conditions, and the branches that they drop, belong in the formula too.
+            return formula.pointwise(
+                [self._pick(panel, one(aligned(index, panel.shape))) for panel in self.inputs]
+            )
+        if isinstance(family, Contraction) or (isinstance(family, Windows) and family.weight):
+            relation, panels = self.parts[0]
+            terms = _terms(relation, index)
+            factors = (
+                [self._pick(*s) for s in zip(panels, terms, strict=True)] if terms else parts[0]
+            )
+            return formula.products(factors, slots[len(panels) :])
+        if isinstance(family, Lanes) and used and self.result:
+            own = np.flatnonzero(used[0].flats == flatten(one(index), self.result.shape))
+            return formula.lane(used, int(own[0])) if len(own) else formula.call(used)
+        if family is None or isinstance(family, Everything):
+            return formula.call(used)
+        return formula.fold(used, prod(family.size) if isinstance(family, Windows) else 0)
+
+    def broadcasts(self, panel: Panel) -> bool:
+        """Tell whether an input meets the result element by element."""
+        assert self.result
+        pairs = zip(panel.shape[::-1], self.result.shape[::-1], strict=False)
+        direct = all(isinstance(relation, Elementwise) for relation, _ in self.parts)
+        fitting = len(panel.shape) <= len(self.result.shape) and all(a in (1, b) for a, b in pairs)
+        return direct and fitting
+
+    def _frame(self, panel: Panel, index: Index, flat: int) -> list[int]:
+        family = self.family
+        if panel.pads is not None and isinstance(family, Windows):
+            settings = zip(family.size, family.stride, family.dilation, strict=True)
+            taps = [
+                at * stride + np.arange(size) * dilation
+                for at, (size, stride, dilation) in zip(
+                    index[-len(family.size) :], settings, strict=True
+                )
+            ]
+            lead = family.sources(index)[0][:, : -len(taps)]
+            cells = np.ix_(*(np.unique(axis) for axis in lead.T), *taps)
+            return np.ravel(np.ravel_multi_index(cells, panel.drawn, mode="clip")).tolist()
+        selects = isinstance(family, Elementwise) and not any(panel in p for _, p in self.parts)
+        same_shape = self.result is not None and panel.shape == self.result.shape
+        return [flat] if panel.stretch or (selects and same_shape) else []
+
+
+def _as_float(constant: Any) -> Any:
+    try:
+        return np.asarray(constant, float)
+    except (TypeError, ValueError, OverflowError):
+        return np.nan
+
+
+def _only_moves(family: Family) -> bool:
+    if isinstance(family, Composed):
+        return all(map(_only_moves, filter(None, [family.inner, *family.before, family.after])))
+    return isinstance(family, Movement)
+
+
+def _terms(family: Family, index: Index) -> list[Indices] | None:
+    """Give each slot's factor in each term of a sum, through any changes of layout."""
+    if isinstance(family, Contraction | Windows):
+        return family.terms(index)
+    if not isinstance(family, Composed):
+        return None
+    layouts = [layout for layout in (*family.before, family.after) if layout]
+    if not all(isinstance(layout, Movement) and len(layout.shapes) == 1 for layout in layouts):
+        return None
+    inner = family.after.sources(index)[0] if family.after else one(index)
+    terms = _terms(family.inner, tuple(inner[0].tolist())) if len(inner) else None
+    return terms and [
+        np.concatenate([layout.sources(tuple(row))[0] for row in found.tolist()])
+        if layout and len(found)
+        else found
+        for layout, found in zip(family.before, terms, strict=True)
+    ]
