@@ -37,7 +37,7 @@ TIME_CELL = """async ([cell, selector]) => {
     const times = [];
     for (const part of selector) {
         while (!notebook.widgets[cell].node.querySelector(part))
-            await new Promise((resume) => setTimeout(resume));
+            await new Promise((resume) => setTimeout(resume, 2));
         await new Promise(requestAnimationFrame);
         times.push(performance.now() - start);
     }
@@ -46,10 +46,12 @@ TIME_CELL = """async ([cell, selector]) => {
 }"""
 TIME_SLICE = """async (slider, key) => {
     const view = slider.closest(".tv-inspector");
-    const before = view.dataset.index;
+    await new Promise((resume) => setTimeout(resume, 100));
+    const drawn = new Promise((resume) =>
+        new MutationObserver(resume).observe(view, { attributeFilter: ["data-index"] }));
     const start = performance.now();
     slider.dispatchEvent(new KeyboardEvent("keydown", { key }));
-    while (view.dataset.index === before) await new Promise((resume) => setTimeout(resume));
+    await drawn;
     await new Promise(requestAnimationFrame);
     return performance.now() - start;
 }"""

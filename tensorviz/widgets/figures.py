@@ -105,7 +105,8 @@ def to_png(figure: Figure, mark: str = "") -> bytes:
         # A name in a script that the font lacks is drawn as boxes; the widget shows it well.
         warnings.filterwarnings("ignore", r"Glyph \d+|Matplotlib currently does not support")
         canvas.draw()
-    return encode(np.asarray(canvas.buffer_rgba()), mark, [_rgb(name) for name in TOKENS])
+    keep = [*map(_rgb, TOKENS), *ramp("diverging")[::2]]
+    return encode(np.asarray(canvas.buffer_rgba()), mark, keep)
 
 
 @functools.cache

@@ -28,16 +28,15 @@ from tensorviz.widgets.subject import Element, Subject
 from tensorviz.widgets.view import View
 from tensorviz.widgets.wire import Json
 
-__all__ = ["GAP", "SIDE", "Bar", "Colouring", "Frame", "Plane", "Ruler", "range_texts"]
+__all__ = ["GAP", "Bar", "Colouring", "Frame", "Plane", "Ruler", "range_texts"]
 
-SIDE = 440
-"""The side of the picture in pixels, which no frame's cells exceed."""
 GAP = 8
 """The pixels between two planes."""
 
 # A frame of noise does not compress, and is saved twice: in the still and in the widget's state.
 _MOST_CELLS = 300 * 300
 _MOST_TEXTS = 4096
+_SIDE = 440
 _TICKS = 5
 _ALL_TICKED = 12
 _ALL_LABELLED = 32
@@ -89,7 +88,10 @@ class Bar:
 
 
 class Frame:
-    """Reads a view of a subject, at a size that depends on the screen alone."""
+    """Reads a view of a subject, at a size that depends on the screen alone.
+
+    Its `planes` lie `across` to a row. In a figure, each has the width and height `size`.
+    """
 
     def __init__(self, subject: Subject, view: View, colouring: Colouring) -> None:
         self._subject, self._view, self._colouring = subject, view, colouring
@@ -98,7 +100,7 @@ class Frame:
         taken = [range(1) if axis is None else view.taken(axis) for axis in axes]
         facets = self._facets()
         count = 1 if view.image else len(facets) * len(subject.panes)
-        self.across, self._pixels = self._arrange(count, len(taken[0]), len(taken[1]))
+        self._arrange(count, len(taken[0]), len(taken[1]))
         self._exact = count * len(taken[0]) * len(taken[1]) <= _MOST_TEXTS
 
         self.planes: list[Plane] = []
@@ -185,21 +187,24 @@ class Frame:
             for at in self._view.taken(axis)
         ]
 
-    def _arrange(self, count: int, rows: int, columns: int) -> tuple[int, tuple[int, int]]:
-        """Choose how many planes lie across, and the most rows and columns of cells in each."""
+    def _arrange(self, count: int, rows: int, columns: int) -> None:
+        """Choose how many planes lie across, their size, and the most cells in each."""
+        pictures = 1
         if len(self._subject.panes) > 1:
-            across, down, side = (count, 1, SIDE * 2 // 3) if rows > 1 else (1, 1, SIDE)
-            most = side, side
+            self.across = count if rows > 1 else 1
+            room = (_SIDE * 2 / 3,) * 2 if rows > 1 else (_SIDE, _SIDE)
         else:
             slant = min(max(rows / columns, 1 / 4), 4)
-            across = min(count, math.ceil(math.sqrt(count * slant)))
-            down = -(-count // across)
-            most = SIDE // down - GAP * (down > 1), SIDE // across - GAP * (across > 1)
-        height, width = min(rows, max(most[0], 1)), min(columns, max(most[1], 1))
-        shrink = min(
-            1, math.sqrt(_MOST_CELLS / (across * down if down > 1 else 1) / height / width)
-        )
-        return across, (math.ceil(height * shrink), math.ceil(width * shrink))
+            self.across = min(count, math.ceil(math.sqrt(count * slant)))
+            down, pictures = -(-count // self.across), count
+            room = (_SIDE + GAP) / self.across - GAP, (_SIDE + GAP) / down - GAP
+        if count == 1 and rows * columns <= _MOST_TEXTS // 4:
+            room = max(room[0], min(34 * columns, 2 * _SIDE)), room[1]
+        self.size = _fit(rows, columns, room)
+        # No cell is narrower than a pixel, or matplotlib would drop some.
+        height, width = min(rows, self.size[1]), min(columns, self.size[0])
+        shrink = min(1, math.sqrt(_MOST_CELLS / pictures / height / width))
+        self._pixels = math.ceil(height * shrink), math.ceil(width * shrink)
 
     def _tile(self, source: Source, index: Index, pixels: tuple[int, int] | None = None) -> Tile:
         pixels = pixels or self._pixels
@@ -218,7 +223,18 @@ class Frame:
             return self._subject.colours[robust]
         # Two tensors that are being compared share a range; their difference has its own.
         groups = [tiles[0] + tiles[1]] * 2 + tiles[2:] if len(tiles) > 1 else tiles
-        return self._subject.scales([_extremes(group) for group in groups], robust)
+        return self._subject.scales([self._drawn(group) for group in groups], robust)
+
+    def _drawn(self, tiles: list[Tile]) -> NDArray[Any]:
+        """Give the values that are drawn: those of the cells or, for a vector, of the curve."""
+        is_vector = len(self._view.axes) == 1
+        return np.concatenate(
+            [
+                values[part.flags & (ZERO | NONZERO) != 0]
+                for part in tiles
+                for values in ([part.low, part.high] if is_vector else [_middle(part)])
+            ]
+        )
 
     def _plane(
         self, title: str, source: Source, index: Index, part: Tile, colours: ColourRange
@@ -297,6 +313,14 @@ def range_texts(numbers: list[Any]) -> list[str]:
     return texts
 
 
+def _fit(rows: int, columns: int, room: tuple[float, float]) -> tuple[int, int]:
+    """Give a plane's size: square cells where that fills the room, and stretched ones elsewhere."""
+    side = min(room[0] / columns, room[1] / rows, 56)
+    if side >= 30 or 0.4 <= rows / columns <= 2.5:
+        return round(columns * side), round(rows * side)
+    return round(min(room[0], columns * 56)), round(min(room[1], rows * 30))
+
+
 def _middle(part: Tile) -> NDArray[Any]:
     """Give the midpoint of each block's extremes.
 
@@ -308,13 +332,6 @@ def _middle(part: Tile) -> NDArray[Any]:
     if low.dtype.kind == "f":
         return np.where(low == high, low, low / 2 + high / 2)
     return np.asarray((low >> 1) + (high >> 1) + ((low | high) & 1))
-
-
-def _extremes(tiles: list[Tile]) -> NDArray[Any]:
-    ends = (
-        end[part.flags & (ZERO | NONZERO) != 0] for part in tiles for end in (part.low, part.high)
-    )
-    return np.concatenate(list(ends))
 
 
 def _notable(part: Tile, position: int) -> tuple[bool, ...]:

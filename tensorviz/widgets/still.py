@@ -26,7 +26,7 @@ from tensorviz.widgets.figures import (
     shorten,
     write,
 )
-from tensorviz.widgets.frame import GAP, SIDE, Bar, Frame, Plane
+from tensorviz.widgets.frame import GAP, Bar, Frame, Plane
 from tensorviz.widgets.overview import statistics
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def draw_viewer(viewer: "Viewer") -> Figure:
     """Draw the heading, the picture with its colour bar, and the findings."""
     subject, frame = viewer.subject, viewer.frame
     top = _MARGIN + (2 * _LINE + 14 if viewer.caption else 0)
-    layout = frame and _Layout(frame, len(subject.panes) > 1, top)
+    layout = frame and _Layout(frame, top)
     width = max(_NARROWEST if viewer.caption else 1, layout.right + _MARGIN if layout else 0)
     letters = int((width - 2 * _MARGIN) / LETTER / 12)
     caption = _caption(viewer, letters - 2) if viewer.caption else []
@@ -100,25 +100,25 @@ def _mark(kind: str | None) -> str:
 class _Layout:
     """Where the planes and colour bars go. The axes' data units are pixels at 100 dots an inch."""
 
-    def __init__(self, frame: Frame, wide: bool, top: float) -> None:
+    def __init__(self, frame: Frame, top: float) -> None:
         self._frame, self._top = frame, top
         rows, columns, first = frame.rows, frame.columns, frame.planes[0]
         across, down = frame.across, -(-len(frame.planes) // frame.across)
         self._heading = _TITLE if first.title and down <= 12 else 0
         self._curve = _CURVE if first.curve is not None else 0
-        room = (SIDE * 2 / 3,) * 2 if wide and across > 1 else (SIDE / across, SIDE / down)
-        room = room[0] - GAP * (not wide and across > 1), room[1] - GAP * (down > 1)
-        if len(frame.planes) == 1 and first.cells.labels:
-            room = max(room[0], min(34 * columns.cells, 2 * SIDE)), room[1]
-        self._size = _fit(len(rows.taken), len(columns.taken), room)
+        self._size = frame.size
         self._pitch = self._size[0] + GAP, self._size[1] + self._curve + self._heading + GAP
         self._width, self._height = across * self._pitch[0] - GAP, down * self._pitch[1] - GAP
 
         crowded = _longest(columns.ticks) * len(columns.ticks) > self._size[0] * 0.9
         self._slanted = crowded and not all(text.isdigit() for _, text in columns.ticks)
-        self._left = _MARGIN + (26 + _longest(rows.ticks) if rows.ticks else 16)
+        self._left = _MARGIN + (26 + round(_longest(rows.ticks)) if rows.ticks else 16)
         self._bar = max(self._height - self._heading, 70)
-        below = 40 + (0.6 * _longest(columns.ticks) if self._slanted else 0) if columns.ticks else 6
+        below = (
+            40 + (round(0.6 * _longest(columns.ticks)) if self._slanted else 0)
+            if columns.ticks
+            else 6
+        )
         self.bottom = top + max(self._height + below, self._heading + self._bar + 8)
         self.right = self._left + self._width + sum(map(_bar_width, frame.bars))
 
@@ -163,7 +163,7 @@ class _Layout:
             "linewidth": 0.6,
             "clip_on": False,
         }
-        axes.add_artist(Rectangle((left, top), width, height, zorder=1.5, **border))
+        axes.add_artist(Rectangle((left - 1, top - 1), width + 1, height + 1, zorder=-1, **border))
         for kind in dict.fromkeys(kind for _, kind in cells.rings) if fine else ():
             row, column = np.divmod([at for at, other in cells.rings if other == kind], columns)
             points = left + (column + 0.5) * width / columns, top + (row + 0.5) * height / rows
@@ -232,14 +232,6 @@ def _draw_rings(axes: "Axes", points: tuple[Any, Any], kind: str) -> None:
     axes.add_artist(Line2D(*points, marker="s", markersize=2.5, color=TOKENS[kind], **style))
 
 
-def _fit(rows: int, columns: int, room: tuple[float, float]) -> tuple[float, float]:
-    """Give a plane's size: square cells where that fills the room, and stretched ones elsewhere."""
-    side = min(room[0] / columns, room[1] / rows, 56)
-    if side >= 30 or 0.4 <= rows / columns <= 2.5:
-        return columns * side, rows * side
-    return min(room[0], columns * 56), min(room[1], rows * 30)
-
-
 def _thinned(
     ticks: list[tuple[float, str]], length: float, width: float
 ) -> list[tuple[float, str]]:
@@ -251,4 +243,4 @@ def _longest(ticks: list[tuple[float, str]]) -> float:
 
 
 def _bar_width(bar: Bar) -> float:
-    return 32 + LETTER * _TICK_SIZE * max(map(len, bar.texts))
+    return 32 + round(LETTER * _TICK_SIZE * max(map(len, bar.texts)))

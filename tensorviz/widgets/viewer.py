@@ -191,7 +191,7 @@ class Viewer(Presenter):
             self.view = self.view.reveal(self.selected)
 
     @request
-    def reveal(self, index: str) -> None:
+    def reveal(self, index: str | Index) -> None:
         """Go to a finding's region, and point at it unless it fills the picture."""
         region = self.parse(index)
         self.view = self.view.reveal(region)
@@ -215,9 +215,11 @@ class Viewer(Presenter):
     @request
     def nudge(self, rows: int, columns: int) -> None:
         """Move the selection, as the arrow keys do. The first press selects the corner."""
-        view = self.view
+        view, frame = self.view, self.frame
+        if frame is None:
+            return
         here = list(view.nearest((ALL,) * len(view.shape)))
-        if self.selected is not None and self.frame and self.frame.cell_of(self.selected):
+        if self.selected is not None and frame.cell_of(self.selected):
             here = list(self.selected)
             for axis, by in zip(view.axes[::-1], (columns, rows), strict=False):
                 extent = view.extent(axis)
@@ -294,7 +296,7 @@ class Viewer(Presenter):
             if self._is_single:
                 self.step("offends")
             else:
-                self.select(subject.notes[0].index)
+                self.reveal(subject.notes[0].index or ())
         elif firsts := [
             at for kind in ("nan", "posinf", "neginf") for at in subject.first(kind, 1)
         ]:

@@ -1,5 +1,6 @@
 """The inspector's traits and pictures, checked without a browser."""
 
+import contextlib
 import gc
 import tracemalloc
 import weakref
@@ -12,8 +13,9 @@ from scipy import sparse
 import tensorviz as tv
 from tensorviz.core.kinds import MASKED, NAN, NEGINF, POSINF, ZERO
 from tensorviz.widgets.cells import LEVELS, OFFENDS
+from tensorviz.widgets.figures import to_png
 from tensorviz.widgets.viewer import CHANGED, Viewer
-from tensorviz.widgets.wire import unpack
+from tensorviz.widgets.wire import pack, unpack
 
 ALL = slice(None)
 SHAPE = (3, 4, 5, 6)
@@ -291,6 +293,36 @@ def test_a_comparison_opens_on_the_worst_mismatch_and_marks_them_all():
         np.testing.assert_array_equal(plane.cells.flags & OFFENDS != 0, a[2] != b[2])
     np.testing.assert_array_equal(planes[0].cells.levels[45], planes[1].cells.levels[45])
     assert (planes[2].cells.levels[45] == LEVELS // 2).all()
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(), (1,), (0,), (2, 0, 3), (1, 1), (1, 900), (700, 1), (300, 2, 2), (9, 9, 4), (2,) * 7],
+)
+@pytest.mark.parametrize("kind", ["tensor", "nan", "equal", "unequal"])
+def test_every_control_works_or_refuses_on_awkward_shapes(shape, kind):
+    a = np.random.default_rng(0).standard_normal(shape)
+    b = np.where(a > 0.1, np.nan, 1)
+    subjects = {"tensor": a, "nan": b, "equal": tv.compare(a, a), "unequal": tv.compare(a, b)}
+    viewer = Viewer(subjects[kind])
+    requests = [
+        ("step", {"kind": "nan"}),
+        ("probe", {"plane": 0, "position": 0}),
+        ("nudge", {"rows": 1, "columns": 1}),
+        ("colour", {"shared": False, "log": True}),
+        ("facet", {"axis": 0}),
+        ("image", {"on": True}),
+        ("pick", {"plane": 0, "position": 0}),
+        ("fit", {}),
+        *(("reveal", {"index": note.index}) for note in viewer.subject.notes if note.index),
+    ]
+    for method, args in requests:
+        if method in {"facet", "image"}:
+            with contextlib.suppress(tv.TensorvizError):
+                pack(viewer.answer(method, args))
+        else:
+            pack(viewer.answer(method, args))
+    assert to_png(viewer.figure()).startswith(b"\x89PNG")
 
 
 def test_a_failed_check_opens_on_the_offending_cells(x):

@@ -77,6 +77,14 @@ def test_the_still_of_one_nan_shows_it_names_it_and_is_small():
     inspector.close()
 
 
+@pytest.mark.parametrize("shape", [(1000, 400), (30, 440), (9000, 200), (12, 100, 104)])
+def test_the_still_drops_no_column_of_nans(shape):
+    for column in (0, 1, 53, 54, 55, -1):
+        x = np.ones(shape, np.float32)
+        x[..., column] = np.nan
+        assert colour_count(tv.plot(x, index=...), "nan") > 100, column
+
+
 @pytest.mark.parametrize("kind", ["png", "pdf", "svg"])
 def test_a_figure_saves_with_its_names_as_text(kind):
     names = ("$x_$", r"<img onerror=\frac>")
@@ -91,7 +99,7 @@ def test_quick_text_looks_like_matplotlibs(align):
     inks = []
     for kind in (QuickText, Text):
         figure = new_figure(400, 40)
-        write(figure, 200, 25, "Wg[12, :] = -0.5 ≥ ▲|_", ha=align).__class__ = kind
+        write(figure, 200, 25, "Wg[12, :] = -0.5 ≥ ▲|_", size=10, ha=align).__class__ = kind
         ink = 255.0 - pixels_of(figure).mean(axis=-1)
         rows, columns = np.indices(ink.shape)
         inks.append([np.average(rows, weights=ink), np.average(columns, weights=ink), ink.mean()])

@@ -46,6 +46,12 @@ const channels = (hex) => [1, 3, 5].map((start) => parseInt(hex.slice(start, sta
 /** @type {(from: number[], to: number[], share: number) => number[]} */
 const mix = (from, to, share) => from.map((c, i) => Math.round(c + (to[i] - c) * share));
 
+/** @param {ArrayLike<number>} c */
+const word = (c) => 0xff000000 | (c[2] << 16) | (c[1] << 8) | c[0];
+
+/** @param {number} stored */
+const unword = (stored) => [0, 8, 16].map((shift) => (stored >> shift) & 0xff);
+
 /** @param {number[]} colour */
 const inkOn = ([r, g, b]) => (0.299 * r + 0.587 * g + 0.114 * b < 135 ? "#ffffff" : "#1c2330");
 
@@ -109,36 +115,39 @@ export const isFine = (plane) =>
  */
 export function drawCells(context, cells, plane, { plain = false, styles } = {}) {
   if (!plane.rows || !plane.columns) return;
-  const colourOf = colouring(cells, plain);
-  if (!isFine(plane)) return drawLarge(context, cells, plane, colourOf, plain, styles);
-  drawFine(context, cells, plane, colourOf);
+  const colours = colouring(cells, plain);
+  if (!isFine(plane)) return drawLarge(context, cells, plane, colours, plain, styles);
+  drawFine(context, cells, plane, colours);
   for (const [position, kind] of cells.rings) drawRing(context, cellBox(plane, position), kind);
 }
 
 /**
  * @param {Cells} cells
  * @param {boolean} plain
- * @returns {(at: number) => number[]} The colour of a cell's finite values.
+ * @returns {Uint32Array} The colour of each cell's finite values, as a canvas stores it.
  */
 function colouring({ levels, flags, ramp: name, rgb, shade }, plain) {
-  if (rgb) return (at) => [rgb[3 * at], rgb[3 * at + 1], rgb[3 * at + 2]];
-  const [paper, zero] = [channels(token("paper")), channels(token("zero"))];
-  if (plain) return () => paper;
-  const colours = ramp(name);
-  const shaded = colours.map((colour) => mix(colour, zero, shade));
-  return (at) => {
-    if (!(flags[at] & FLAGS.zero)) return colours[levels[at]];
-    return flags[at] & NONZERO ? shaded[levels[at]] : zero;
-  };
+  const colours = new Uint32Array(flags.length);
+  if (plain) return colours.fill(word(channels(token("paper"))));
+  if (rgb) return colours.map((_, at) => word(rgb.subarray(3 * at, 3 * at + 3)));
+  const [full, zero] = [ramp(name), channels(token("zero"))];
+  const [bare, shaded, black] = [0, shade, 1].map((share) =>
+    Uint32Array.from(full, (colour) => word(mix(colour, zero, share))),
+  );
+  for (let at = 0; at < flags.length; at++) {
+    const table = flags[at] & FLAGS.zero ? (flags[at] & NONZERO ? shaded : black) : bare;
+    colours[at] = table[levels[at]];
+  }
+  return colours;
 }
 
 /**
  * @param {CanvasRenderingContext2D} context
  * @param {Cells} cells
  * @param {Plane} plane
- * @param {(at: number) => number[]} colourOf
+ * @param {Uint32Array} colours
  */
-function drawFine(context, { flags }, plane, colourOf) {
+function drawFine(context, { flags }, plane, colours) {
   const { rows, columns, offset = 0 } = plane;
   const scale = context.getTransform().a;
   const [width, height] = [plane.width, plane.height].map((n) =>
@@ -146,20 +155,19 @@ function drawFine(context, { flags }, plane, colourOf) {
   );
   const image = new ImageData(width, height);
   const pixels = new Uint32Array(image.data.buffer);
-  const word = (/** @type {number[]} */ c) => 0xff000000 | (c[2] << 16) | (c[1] << 8) | c[0];
   const edges = (/** @type {number} */ count, /** @type {number} */ length) =>
     Int32Array.from({ length: count + 1 }, (_, i) => Math.floor((i * length) / count));
   const [xs, ys] = [edges(columns, width), edges(rows, height)];
 
   /** @type {number[]} */
   const special = [];
+  const marked = BAD_BITS | FLAGS.offends | (width < columns || height < rows ? FLAGS.zero : 0);
   for (let row = 0; row < rows; row++) {
     const line = ys[row] * width;
     for (let column = 0; column < columns; column++) {
       const at = offset + row * columns + column;
-      const colour = word(colourOf(at));
-      for (let x = xs[column]; x < xs[column + 1]; x++) pixels[line + x] = colour;
-      if (flags[at] & ~NONZERO) special.push(at - offset);
+      for (let x = xs[column]; x < xs[column + 1]; x++) pixels[line + x] = colours[at];
+      if (flags[at] & marked) special.push(at - offset);
     }
     for (let y = ys[row] + 1; y < ys[row + 1]; y++)
       pixels.copyWithin(y * width, line, line + width);
@@ -178,7 +186,7 @@ function drawFine(context, { flags }, plane, colourOf) {
       }
     }
   };
-  if (width < columns || height < rows) cover(FLAGS.zero, (_x, _y, at) => word(colourOf(at)));
+  if (marked & FLAGS.zero) cover(FLAGS.zero, (_x, _y, at) => colours[at]);
   const offends = word(channels(token("offends")));
   cover(FLAGS.offends, () => offends);
   // Each kind has its own texture, and a block that holds several shows them in turn.
@@ -201,11 +209,11 @@ function drawFine(context, { flags }, plane, colourOf) {
  * @param {CanvasRenderingContext2D} context
  * @param {Cells} cells
  * @param {Plane} plane
- * @param {(at: number) => number[]} colourOf
+ * @param {Uint32Array} colours
  * @param {boolean} plain
  * @param {Map<number, Style>} [styles]
  */
-function drawLarge(context, { flags, labels }, plane, colourOf, plain, styles) {
+function drawLarge(context, { flags, labels }, plane, colours, plain, styles) {
   const { rows, columns, offset = 0 } = plane;
   const { width, height } = cellBox(plane, 0);
   const longest = Math.max(1, ...(labels ?? []).map((label) => label.length));
@@ -231,7 +239,7 @@ function drawLarge(context, { flags, labels }, plane, colourOf, plain, styles) {
     const [w, h] = [Math.round(box.x + width) - x - gap, Math.round(box.y + height) - y - gap];
     const style = styles?.get(at) ?? {};
     const kinds = flags[at] & BAD_BITS ? BAD.filter((kind) => flags[at] & FLAGS[kind]) : [];
-    const colour = kinds.length ? bad[kinds[0]] : style.fill ? null : colourOf(at);
+    const colour = kinds.length ? bad[kinds[0]] : style.fill ? null : unword(colours[at]);
     context.globalAlpha = style.faint ? 0.35 : 1;
     context.fillStyle = colour ? `rgb(${colour})` : /** @type {string} */ (style.fill);
     context.fillRect(x, y, w, h);
