@@ -13,9 +13,20 @@ __all__ = ["ITERATING", "is_lasting", "name_of", "unbind"]
 
 ITERATING = frozenset(
     f"builtins.{name}"
-    for name in ("enumerate", "filter", "iter", "list", "map", "sorted", "tuple", "zip")
+    for name in ("enumerate", "filter", "iter", "list", "map", "reversed", "sorted", "tuple", "zip")
 )
-_RECORDED_BUILTINS = {"abs", "complex", "eval", "float", "max", "min", "pow", "round", "sum"}
+_RECORDED_BUILTINS = {
+    "abs",
+    "complex",
+    "divmod",
+    "eval",
+    "float",
+    "max",
+    "min",
+    "pow",
+    "round",
+    "sum",
+}
 _SHAPE_ONLY = {"numpy.shape", "numpy.ndim", "numpy.size", "numpy.errstate", "numpy.finfo"}
 _CONTAINERS = (list, tuple, dict, set, frozenset, deque, str, bytes, int)
 _LOOKING = (

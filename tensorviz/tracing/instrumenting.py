@@ -19,7 +19,6 @@ __all__ = ["Instrumenter"]
 _MOST_OLDER = 20_000
 _MOST_PASSED = 256  # among a library call's arguments, which are searched at each call
 _LIBRARY_DEPTH = 4
-_HEAP_TYPE = 2**9
 _Found = tuple[str, Any]
 
 # Traces may nest or run side by side: the last one to let go of a function restores it.
@@ -204,9 +203,9 @@ def _file_of(cls: type) -> str:
     module = str(cls.__module__)
     if file := getattr(sys.modules.get(module), "__file__", None):
         return str(file)
-    built_in = module in sys.builtin_module_names or not cls.__flags__ & _HEAP_TYPE
     methods = [member for member in vars(cls).values() if type(member) is FunctionType]
-    return methods[0].__code__.co_filename if methods else __file__ if built_in else "<unknown>"
+    # A class with neither a file nor a Python method has no code to trace.
+    return methods[0].__code__.co_filename if methods else __file__
 
 
 def _names(code: CodeType) -> Iterator[str]:

@@ -67,10 +67,13 @@ class LibraryCall:
         written = [
             x for x, value in self._passed.values() if self._whole and self._changed(x, value)
         ]
+        recorder.doubt_reading(self._step)
         recorder.record(self._step, [*made.values(), *written])
         if not self._step.outputs:
             for value in self._inputs:
                 value.shown = True
+            if not all(value.finite for value in self._inputs):
+                recorder.escaped = self._step.place
 
     def _argument(self, x: Any) -> Any:
         kind, recorder, place = KIND[type(x)], self._recorder, self._step.place
@@ -82,7 +85,7 @@ class LibraryCall:
             return self._add(x, value)
         if kind is not Kind.FLOAT:
             self._look_inside(x, kind)
-        return x if kind is Kind.FLOAT else None
+        return x if kind is Kind.FLOAT else ...
 
     def _look_inside(self, x: Any, kind: str) -> None:
         recorder, place = self._recorder, self._step.place

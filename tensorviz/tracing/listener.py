@@ -2,10 +2,12 @@
 
 import pkgutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, GeneratorType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -32,10 +34,10 @@ Arguments = tuple[Any, ...]
 FLOAT, FRAMEWORK, OTHER = Kind.FLOAT, Kind.FRAMEWORK, Kind.OTHER
 _INERT = frozenset({Kind.PLAIN, Kind.SEQUENCE, Kind.MAPPING})
 _CONSUMING = {"builtins.sum", "math.fsum", "math.prod", "numpy.fromiter"}
-_LAZY = (GeneratorType, map, filter)
+_LAZY = (Iterator, ValuesView, deque)
 _LEAVES = TENSORS | {Kind.PLAIN, FLOAT}
 _PRINTING = {id(function) for function in (print, str, repr, format, str.format)}
-_COMMON = ["sum", "mean", "max", "min", "prod", "std", "var", "argmax", "argmin", "any", "all", "cumsum", "dot", "clip", "copy"]
+_COMMON = ("sum", "mean", "max", "min", "std", "var", "argmax", "any", "all", "dot", "clip", "copy")
 _SIMPLE_METHODS = {name: f"numpy.ndarray.{name}" for name in _COMMON}
 _SIMPLE_FUNCTIONS = {
     id(function): name_of(function)
@@ -141,7 +143,7 @@ class Listener:
         for x in args:
             if KIND[type(x)] is FRAMEWORK:
                 return self._hand_over(x, mark.place, function, args, kwargs), operands
-        if name in _CONSUMING and not mark.starred and args and type(args[0]) in _LAZY:
+        if name in _CONSUMING and not mark.starred and args and issubclass(type(args[0]), _LAZY):
             finish, tapped = self._ruled.begin_consuming(mark.place, name, args, kwargs)
             return finish, (tapped, *operands[1:])
         return self.begin(mark.place, name, callee, bound + args, {**preset, **kwargs}), operands
@@ -205,7 +207,7 @@ class Listener:
         self._arrays.value(array, mark.place, whole=False)
         if array.ndim != 1 or array.dtype.kind in "biu":
             return iterable
-        return map(partial(self._take, mark.place, array), range(len(array)), array)
+        return _Elements(array, partial(self._take, mark.place, array))
 
     def _take(self, place: Place, array: NDArray[Any], position: int, element: Any) -> Any:
         if HOOKS.listener is self:
@@ -269,6 +271,20 @@ class Listener:
 
     def _framework_value(self, x: Any, place: Place) -> Value | None:
         return self.framework(str(framework_of(type(x)))).value(x, place)
+
+
+@dataclass
+class _Elements:
+    """Stands in for a vector that is iterated over, and reports each element as it is taken."""
+
+    array: NDArray[Any]
+    take: Callable[[int, Any], Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.take, range(len(self.array)), self.array)
+
+    def __reversed__(self) -> Iterator[Any]:
+        return map(self.take, reversed(range(len(self.array))), reversed(self.array))
 
 
 def _arguments(mark: Mark, operands: Arguments) -> tuple[Arguments, dict[str, Any]]:

@@ -55,7 +55,7 @@ class Operands:
             if kind is Kind.FLOAT or is_stateless(x):
                 return x
             self.unseen = True
-            return None
+            return ...
         self.foreign |= kind is Kind.FOREIGN
         return self._add(value)
 

@@ -45,6 +45,7 @@ class Recorder:
         self.arrays = Arrays(self.history, self.introduce, eager=bool(validators))
         self.notes: dict[str, None] = {}
         self.running: Step | None = None  # begun and not done: to blame if an exception comes
+        self.escaped: Place | None = None  # where a NaN or Inf was last saved or sent away
         self.stopped: TensorValueError | None = None
         self.library: LibraryCall | None = None  # the latest that has not returned
         self.framework_value: Callable[[Any, Place], Value | None] | None = None
@@ -134,6 +135,11 @@ class Recorder:
         value.name = name or ""
         step.outputs = (value,)
         self.history.add(step)
+
+    def doubt_reading(self, step: Step) -> None:
+        """A call that takes no tensor may be reading back a NaN that this run wrote out."""
+        if self.escaped and not step.inputs and not step.doubt:
+            step.doubt = f"it may be one that `{self.escaped.source}` was given earlier"
 
     def record(self, step: Step, results: Sequence[Any]) -> None:
         """Add a step whose outputs are these objects. With no tensor among them, add nothing."""

@@ -18,7 +18,7 @@ from tensorviz.ops.call import Index, Mask
 from tensorviz.tracing.history import STEP_BYTES, History, worst
 from tensorviz.tracing.leftovers import absorbs
 from tensorviz.tracing.origin import Hop, Origin
-from tensorviz.tracing.shares import spread
+from tensorviz.tracing.shares import Spreader
 from tensorviz.tracing.steps import Step
 from tensorviz.tracing.values import KINDS, Value, first_marked
 from tensorviz.tracing.walk import bad_source, born_at
@@ -147,6 +147,7 @@ def _collapse(history: History) -> int:
     """Drop the oldest kept steps until the rest fit their share, and give the rest's weight."""
     weights = {value: value.weight for step in history.kept.values() for value in _tensors(step)}
     weight = len(history.kept) * STEP_BYTES + sum(weights.values())
+    spread = Spreader()
     for step in list(history.kept.values()):
         if weight <= history.memory * _KEPT_SHARE:
             break
@@ -162,7 +163,8 @@ def _collapse(history: History) -> int:
         for value in _tensors(step):
             if value.seen <= step.serial:
                 weight -= weights.pop(value, 0)
-                value.release()
+                if value.weight > _SMALL:
+                    value.release()
                 value.shares = value.shares if value.alive else None
     return weight
 

@@ -10,6 +10,7 @@ from numpy import ndarray
 from numpy.typing import NDArray
 
 from tensorviz.core.dtypes import is_numeric
+from tensorviz.ops import meaning
 from tensorviz.tracing.frameworks import Finish
 from tensorviz.tracing.kinds import KIND, TENSORS, Kind, array_in
 from tensorviz.tracing.operands import OPERAND, Operands
@@ -59,7 +60,8 @@ class RuledOps:
     ) -> Finish:
         """Write down a call's operands, and give what records its result."""
         operands = Operands(self._recorder, place)
-        first = args[0] if args else None
+        # A random generator's method has the generator before the array that it may write to.
+        first = next((x for x in args[:2] if KIND[type(x)] is not Kind.OTHER), None)
         viewed = array_in(first) if name in VIEWING else None
         encoded = [operands.encode(x, viewed is None or x is not first) for x in args]
         keywords = {key: operands.encode(x) for key, x in kwargs.items()} if kwargs else NO_KEYWORDS
@@ -96,6 +98,8 @@ class RuledOps:
         """Record a result. An op that gives none has written to its first argument."""
         step.by_name = True
         results: Any = (result,)
+        if not step.inputs and meaning(step.name) == "load":
+            self._recorder.doubt_reading(step)
         if step.name == "numpy.ndarray.tolist":
             self._finish_list(step, np.asarray(first), result)
             return

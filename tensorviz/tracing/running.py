@@ -155,6 +155,7 @@ class Run:
                 yield
             except BaseException as error:
                 failed = self._failed(error)
+                reason = traceback.format_exception_only(type(error), error)[0].strip()
                 if failed and not isinstance(error, TensorvizError):
                     shapes = " and ".join(str(value.shape) for value in failed.inputs)
                     error.add_note(
@@ -162,15 +163,19 @@ class Run:
                         f"{f'shapes {shapes}' if shapes else 'no tensors'}."
                     )
                 self._recorder.stopped = None
-                vars(error)["tensorviz_trace"] = self._finish(None, place, failed)
+                vars(error)["tensorviz_trace"] = self._finish(None, place, failed, reason)
                 raise
 
-    def _finish(self, result: Any, place: Place, failed: Step | None = None) -> Trace:
+    def _finish(
+        self, result: Any, place: Place, failed: Step | None = None, error: str = ""
+    ) -> Trace:
         recorder = self._recorder
         if recorder.stopped:  # The traced code caught it.
             raise recorder.stopped
         recorder.library = None
         results = self._values(result, place)
+        if not results:
+            recorder.arrays.read_written(place)
         HOOKS.listener = None
         recorder.prune()
         recorder.give_back()
@@ -178,7 +183,7 @@ class Run:
             framework.finish()
         notes = list(recorder.notes)
         resolve = partial(_resolve, recorder, place)
-        trace = Trace(result, recorder.history, results, resolve, notes, failed)
+        trace = Trace(result, recorder.history, results, resolve, notes, failed, error)
         parts = [recorder, recorder.arrays, self._listener, *self._listener.frameworks.values()]
         weakref.finalize(trace, _dismantle, parts).atexit = False
         return trace

@@ -163,6 +163,14 @@ class InputStep(HiddenStep):
         super().__init__(place, "input", (), NO_KEYWORDS, ())
         self.doubt = doubt
 
+    def diagnose(self, index: Index, output: int = 0) -> Diagnosis:
+        if self.doubt is None:
+            return super().diagnose(index, output)
+        return Diagnosis(
+            "It came from code that was not traced.",
+            "Look at the library call or the thread that made it; include= traces inside a package.",
+        )
+
 
 class UnseenStep(HiddenStep):
     """An array turned out to have been written by code that was not traced."""

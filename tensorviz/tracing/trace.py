@@ -17,7 +17,7 @@ from tensorviz.tracing.history import History
 from tensorviz.tracing.leftovers import leftovers
 from tensorviz.tracing.origin import Hop, Origin
 from tensorviz.tracing.retiring import measure
-from tensorviz.tracing.shares import Label, Shares, spread
+from tensorviz.tracing.shares import Label, Shares, Spreader
 from tensorviz.tracing.steps import Step, check_index
 from tensorviz.tracing.values import KINDS, Value, first_marked
 from tensorviz.tracing.walk import follow, walk
@@ -40,6 +40,8 @@ class Trace:
         What the trace could not see, in sentences.
     failed
         The op that raised, if one did. It has inputs and no outputs.
+    error
+        The exception that cut the run short, in words, or nothing.
     """
 
     def __init__(
@@ -50,11 +52,13 @@ class Trace:
         resolve: Callable[[Any], list[Value]],
         notes: Sequence[str] = (),
         failed: Step | None = None,
+        error: str = "",
     ) -> None:
         self.result = result
         self.steps = steps
         self.notes = tuple(notes)
         self.failed = failed
+        self.error = error
         self._results = results
         self._resolve = resolve
 
@@ -119,7 +123,9 @@ class Trace:
         return f"No NaN or Inf {subject} after {count:,} step{'s' * (count != 1)}."
 
     def __repr__(self) -> str:
-        origins = self.origins()
+        # An Inf that went on to make one of the NaNs is told with that NaN.
+        roots = {Label.of(o.root.step, "inf") for o in self.origins() if o.root}
+        origins = [o for o in self.origins() if Label.of(o.step, o.kind) not in roots]
         parts = [repr(origin) for origin in origins[:_MOST_PRINTED]] or [self.verdict]
         if len(origins) > 1:
             parts = [
@@ -128,6 +134,8 @@ class Trace:
             ]
         if len(origins) > _MOST_PRINTED:
             parts.append(f"There are {len(origins) - _MOST_PRINTED} more origins.")
+        if self.error:
+            parts.append(f"The run was cut short by {self.error}")
         return "\n\n".join([*parts, *self.notes, *accidental_broadcasts(self.steps)])
 
     def _ipython_display_(self) -> None:
@@ -141,8 +149,9 @@ class Trace:
         starts: dict[Label, tuple[Value, Index]] = {}
         for tensor in ends:
             for label, share in shares.get(tensor, {}).items():
-                counts[label] = counts.get(label, 0) + int(np.count_nonzero(mask := share.mask()))
-                starts.setdefault(label, (tensor, first_marked(mask) or ()))
+                if (first := first_marked(mask := share.mask())) is not None:
+                    counts[label] = counts.get(label, 0) + int(np.count_nonzero(mask))
+                    starts.setdefault(label, (tensor, first))
         found: dict[Label, Origin] = {}
         for label, start in starts.items():
             origin = walk(self.steps, *start, partial(_steer, shares, label))
@@ -152,10 +161,7 @@ class Trace:
                     found[true_label] = dataclasses.replace(origin, spoils=counts[label])
         if not found and (origin := self.origin()):
             return [origin]
-        # An Inf that went on to make one of these NaNs is told with it.
-        roots = {Label.of(o.root.step, "inf") for o in found.values() if o.root}
-        origins = [origin for label, origin in found.items() if label not in roots]
-        return sorted(origins, key=lambda origin: (origin.kind != "nan", origin.step.number))
+        return sorted(found.values(), key=lambda origin: (origin.kind != "nan", origin.step.number))
 
     def _spread(self, ends: Sequence[Value]) -> dict[Value, Shares]:
         """Carry births forward through the steps that lead to these tensors."""
@@ -166,6 +172,7 @@ class Trace:
                 lineage.append(step)
                 wanted.update(value for value in step.inputs if not math.isfinite(value.peak))
         shares = {value: value.shares for value in wanted if value.shares}
+        spread = Spreader()
         for step in reversed(lineage):
             given = [shares.get(value, {}) for value in step.inputs]
             for output, value in enumerate(step.outputs):

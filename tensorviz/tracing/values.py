@@ -51,6 +51,15 @@ class Bits:
         packed = np.packbits(mask).tobytes()
         self._packed = zlib.compress(packed, 1) if mask.size > _WORTH_COMPRESSING else packed
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Bits) and (self._packed, self.shape) == (
+            other._packed,
+            other.shape,
+        )
+
+    def __hash__(self) -> int:
+        return hash(self._packed)
+
     @property
     def nbytes(self) -> int:
         return len(self._packed)

@@ -23,6 +23,7 @@ Steer = Callable[[Value], Mask | None]
 _MOST_DOUBTS = 3
 _MOST_LISTED_SOURCES = 2**16
 _LONGEST_LEAD = 12
+_ARITHMETIC = {f"numpy.{name}" for name in ("add", "subtract", "multiply", "divide")}
 _INDEXING = ("numpy.getitem", "numpy.setitem")
 
 
@@ -41,6 +42,9 @@ def walk(
     origin = None
     while step := history.maker(tensor):
         hops.append(Hop(step, tensor, index, element))
+        if only := _only_source(step, tensor, index):
+            tensor = only
+            continue
         relation = step.known_relation(_position(step, tensor))
         source = bad_source(hops[-1], relation, kind, steer)
         if source is None:
@@ -54,6 +58,19 @@ def walk(
     origin = origin or _inherited(tensor, index, hops, kind, steer)
     path = [hop for hop in hops if not hop.step.hidden and hop.step is not origin.step]
     return dataclasses.replace(origin, path=(*path, origin.birth), doubts=(*doubts, *origin.doubts))
+
+
+def _only_source(step: Step, tensor: Value, index: Index) -> Value | None:
+    """Spare the rules where one operand of `+ - * /` is NaN: long paths are mostly such hops."""
+    if step.name not in _ARITHMETIC or type(step) is not Step or step.kwargs or len(step.args) > 2:
+        return None
+    bad = [value for value in step.inputs if not value.finite]
+    if len(bad) != 1 or bad[0].shape != tensor.shape or bad[0].data is None:
+        return None
+    if any(type(x) in (list, tuple) for x in step.args):
+        return None
+    element = bad[0].at(index)
+    return bad[0] if element != element else None
 
 
 def bad_source(

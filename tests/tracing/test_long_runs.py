@@ -83,6 +83,18 @@ def test_a_deep_path_needs_no_recursion():
     assert len(origin.path) == 5 * sys.getrecursionlimit() + 1
 
 
+@pytest.mark.parametrize("memory", [10**5, 10**6, 10**8])
+def test_an_array_that_is_filled_in_a_loop_and_left_behind(memory):
+    x = np.full(2000, np.nan)
+
+    def program():
+        for i in range(len(x) - 2):
+            x[i] = np.sqrt(abs(i - 100) - 0.5)
+
+    origins = tv.trace(program, memory=memory).origins()
+    assert [(origin.op, origin.spoils) for origin in origins] == [("input", 2), ("sqrt", 1)]
+
+
 def test_arrays_larger_than_the_budget():
     def program(x):
         y = x - 1

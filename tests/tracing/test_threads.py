@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import io
 import math
 from collections import deque, namedtuple
 
@@ -208,6 +209,21 @@ def call_over_several_lines():
         .astype(np.float16)  # born
         .sum()
     )  # fmt: skip
+
+
+@exact
+def iterators_and_shuffles():
+    x = np.log(np.array([1.0, -1, 2]))  # born
+    np.random.default_rng(0).shuffle(x)
+    named = dict(zip("abc", reversed(x), strict=True))
+    return divmod(np.ones(2) * sum(named.values()), 2)[1]
+
+
+@inexact
+def written_out_and_read_back():
+    np.save(file := io.BytesIO(), decoy())
+    file.seek(0)
+    return np.load(file)  # born
 
 
 @exact

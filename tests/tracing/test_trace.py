@@ -118,6 +118,7 @@ def test_a_validator_is_a_watchpoint():
         tv.trace(program, np.array([2.0, 0.0]), validators=[tv.validators.NAN_FIXER])
     assert caught.value.indices.tolist() == [[1]]
     assert [step.op for step in caught.value.tensorviz_trace.steps] == ["subtract", "log"]
+    assert "cut short by" in str(caught.value.tensorviz_trace)
 
 
 @pytest.mark.parametrize(

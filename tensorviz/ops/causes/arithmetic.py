@@ -158,6 +158,9 @@ def _narrowing(e: Evidence) -> Diagnosis | None:
         return None
     if np.isinf(single[0].value) and not e.nan:
         return None
+    if e.name == "view":
+        cause = f"The bits of {single[0]}, read as a {e.dtype.name}, are {e.result}."
+        return e.say(cause, "Use astype to convert values; view only relabels bits.", single[0])
     return e.say(
         f"The cast to {e.dtype.name} overflows: {single[0]} is beyond {largest(e.dtype)}.",
         "Keep a wider dtype, or scale or clip the values before the cast.",
