@@ -44,8 +44,9 @@ class Debugger(Widget[Investigation]):
     >>> debugger.close()
     """
 
-    step = traitlets.Any().tag(sync=True)
-    selected = traitlets.Any().tag(sync=True)
+    # `Any` would let None past the validator.
+    step: Any = traitlets.TraitType().tag(sync=True)
+    selected: Any = traitlets.TraitType().tag(sync=True)
 
     def __init__(self, trace: Trace | Investigation, **options: Any) -> None:
         layout = {key: options.pop(key) for key in ["layout"] if key in options}

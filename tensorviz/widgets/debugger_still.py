@@ -1,6 +1,7 @@
 """The debugger as a picture: the verdict, the timeline, one step, and the path."""
 
 import textwrap
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -42,7 +43,7 @@ def draw(case: "Investigation") -> Figure:
     path = _wrap(" ← ".join(crumbs))
     heights = [
         len(verdict) * _LINE + _MARGIN,
-        _TIMELINE if len(case.trace.steps) > 1 else 0,
+        _TIMELINE if len(case.trace.steps) > 2 else 0,
         (len(scene.excerpt.lines) + 2) * _LINE if scene else 0,
         max(map(_height, scene.panes), default=0) + 2 * _LINE if scene else 0,
         len(path) * _LINE + _MARGIN if path else 0,
@@ -70,7 +71,9 @@ def _verdict(case: "Investigation") -> list[_Line]:
     if len(case.origins) > _MOST_ORIGINS:
         lines += _wrap(f"There are {len(case.origins) - _MOST_ORIGINS} more origins.")
     for note in case.notes:
-        lines += _wrap(note, "warn-ink")
+        lines += _wrap(note.text, "warn-ink")
+    for remark in case.scene.remarks if case.scene else ():
+        lines += _wrap(remark, "muted")
     return lines
 
 
@@ -109,7 +112,7 @@ def _timeline(figure: Figure, top: float, timeline: Json, step: int) -> None:
         text = f"{word} from step {spoilt['first']}"
         write(figure, _WIDTH - _MARGIN, top + 18, text, colour, 11, ha="right")
     edges = np.flatnonzero(np.diff(levels, prepend=-1, append=-1))
-    for first, stop in zip(edges, edges[1:], strict=False):
+    for first, stop in pairwise(edges):
         if token := _MARKS.get(levels[first]):
             left, across = _MARGIN + first * width, max(2, (stop - first) * width)
             _box(figure, (left, roof + height, across, 4), token)
@@ -128,7 +131,8 @@ def _source(figure: Figure, top: float, scene: Scene, mark: str) -> None:
     write(figure, _MARGIN, top + _LINE, shorten(scene.caption, _LETTERS), "muted", 11)
     for row, line in enumerate(scene.excerpt.lines):
         y = top + (row + 2) * _LINE
-        before = f"{line.number:>4}  {shorten(line.before.expandtabs(4), _LETTERS // 2 if line.marked else _LETTERS - 6)}"
+        room = _LETTERS // 2 if line.marked else _LETTERS - 6
+        before = f"{line.number:>4}  {shorten(line.before.expandtabs(4), room)}"
         marked = shorten(line.marked, max(3, _LETTERS - len(before)))
         if marked:
             left = _MARGIN + len(before) * _LETTER

@@ -7,8 +7,7 @@ op, the loop's anchor, runs again.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
-from os.path import commonprefix
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -100,7 +99,8 @@ class Folder:
 
     def _common(self, steps: range) -> Path:
         ops = np.flatnonzero(np.bincount(self._ops[steps.start : steps.stop]))
-        return tuple(commonprefix([self._path(op) for op in ops]))
+        levels = zip(*map(self._path, ops), strict=False)
+        return tuple(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
 
     def _path(self, op: int) -> Path:
         sketch = self._sketches[op]
@@ -142,7 +142,7 @@ def _repeating(ops: Numbers, least: int) -> list[tuple[int, int]]:
 
 
 def _turn_starts(ops: Numbers, least: int) -> Numbers:
-    """Anchor on the first op that runs no more often than most do: a helper may run twice a turn."""
+    """Anchor on the first op that runs no more often than most: a helper may run twice a turn."""
     counts = np.bincount(ops)
     usual = np.bincount(counts[counts >= least]).argmax()
     first = int(((counts >= least) & (counts <= usual))[ops].argmax())

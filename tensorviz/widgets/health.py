@@ -1,13 +1,11 @@
 """Which steps hold NaNs and Infs, which of those did harm, and the timeline that shows it."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
 
-from tensorviz.core.errors import NotKeptError
 from tensorviz.ops.call import Mask
 from tensorviz.tracing.history import History
 from tensorviz.tracing.steps import Step
@@ -17,6 +15,7 @@ from tensorviz.widgets.wire import Json
 __all__ = ["Health", "Level", "tally"]
 
 _BINS = 480
+_DEEPEST = 4
 # How many elements may be looked at to tell masks from faults, and the least that a look costs.
 _EFFORT, _LEAST_EFFORT = 2**24, 2**13
 
@@ -36,7 +35,7 @@ class Health:
     def __init__(self, history: History, ends: Sequence[Value]) -> None:
         self.peaks = history.peaks()
         bad = np.where(np.isnan(self.peaks), Level.NAN, Level.INF * np.isinf(self.peaks))
-        self.levels = np.where(_harmful(history, ends), bad, bad > 0).astype(np.uint8)
+        self.levels = np.where(_Lineage(ends).harmful(history), bad, bad > 0).astype(np.uint8)
 
     def level(self, steps: range) -> Level:
         """Give the worst level among some steps."""
@@ -84,42 +83,51 @@ def tally(values: Sequence[Value]) -> str:
     return f"{count} {word}" if count else word
 
 
-def _harmful(history: History, ends: Sequence[Value]) -> Mask:
-    """Mark the steps whose NaNs or Infs may reach the ends."""
-    harmful = np.zeros(len(history), np.bool_)
-    wanted = {value for value in ends if not value.finite}
-    effort = _EFFORT
-    for step in reversed(history.held()) if wanted else ():
-        if wanted.isdisjoint(step.outputs):
-            continue
-        wanted.difference_update(step.outputs)
-        if not step.hidden:
-            harmful[step.number] = True
-        for position, value in enumerate(step.inputs):
-            if math.isinf(value.peak) and effort > 0 and value not in wanted:
-                effort -= (cost := max(value.size, step.outputs[0].size, _LEAST_EFFORT))
-                if cost <= _EFFORT and _absorbs(step, position):
-                    continue
-            if not value.finite:
-                wanted.add(value)
-    if wanted:  # Their makers were dropped, and so any dropped step may be on the way to them.
-        dropped = np.ones_like(harmful)
-        dropped[[step.number for step in history.held() if not step.hidden]] = False
-        harmful |= dropped
-    return harmful
+class _Lineage:
+    """Walks back from the ends, through the tensors whose NaNs or Infs may reach them."""
 
+    def __init__(self, ends: Sequence[Value]) -> None:
+        self._ends = {value for value in ends if not value.finite}
+        self._users: dict[Value, list[Step]] = {value: [] for value in self._ends}
+        self._effort = _EFFORT
 
-def _absorbs(step: Step, position: int) -> bool:
-    """Tell whether an input's Infs spoilt nothing, as with a mask's in `exp`, or beside a NaN."""
-    given, (made, *others) = step.inputs[position], step.outputs
-    if others or given.hollow or made.hollow:
-        return False
-    with contextlib.suppress(NotKeptError):
-        infinite, spoilt = given.where("inf"), made.where("nan") | made.where("inf")
-        if infinite.any() and spoilt.any() and (relation := step.relation()):
-            marked = [infinite if value is given else None for value in step.inputs]
-            nans = [
-                None if v.hollow or not math.isnan(v.peak) else v.where("nan") for v in step.inputs
-            ]
-            return not (relation.forward(marked) & spoilt & ~relation.forward(nans)).any()
-    return False
+    def harmful(self, history: History) -> Mask:
+        """Mark the steps that made those tensors."""
+        harmful = np.zeros(len(history), np.bool_)
+        users, held = self._users, history.held() if self._ends else []
+        for step in reversed(held):
+            if users.keys().isdisjoint(step.outputs):
+                continue
+            if not step.hidden:
+                harmful[step.number] = True
+            for value in step.inputs:
+                if value in users:
+                    users[value].append(step)
+                elif math.isnan(value.peak) or not (value.finite or self._absorbs(step, value)):
+                    users[value] = [step]
+        if any(history.maker(value) is None for value in users):
+            # Any step that was dropped may be on the way to them.
+            dropped = np.ones_like(harmful)
+            dropped[[step.number for step in held if not step.hidden]] = False
+            harmful |= dropped
+        return harmful
+
+    def _absorbs(self, step: Step, given: Value, depth: int = 0) -> bool:
+        """Tell whether an input's Infs spoil nothing: a mask's vanish in `exp`, or meet a NaN."""
+        made, *others = step.outputs
+        cost = max(given.size, made.size, _LEAST_EFFORT)
+        if others or cost > self._effort or any(v.hollow for v in (made, *step.inputs)):
+            return False
+        self._effort -= cost
+        infinite, made_nan, made_inf = given.where("inf"), made.where("nan"), made.where("inf")
+        relation = step.known_relation()
+        if not (relation and infinite.any() and (made_nan.any() or made_inf.any())):
+            return False
+        fed = relation.forward([infinite if value is given else None for value in step.inputs])
+        nans = [value.where("nan") if math.isnan(value.peak) else None for value in step.inputs]
+        if (fed & made_nan & ~relation.forward(nans)).any():
+            return False
+        if not (fed & made_inf).any():
+            return True
+        may_ask = depth < _DEEPEST and made not in self._ends
+        return may_ask and all(self._absorbs(user, made, depth + 1) for user in self._users[made])

@@ -11,7 +11,6 @@ import numpy as np
 from tensorviz.core.errors import BadIndexError, BadTypeError, BadValueError, NotKeptError
 from tensorviz.core.indexing import format_index, parse_index
 from tensorviz.ops.call import Index
-from tensorviz.tracing.accidents import accidental_broadcasts
 from tensorviz.tracing.origin import Hop, Origin
 from tensorviz.tracing.steps import Step, check_index
 from tensorviz.tracing.trace import Trace
@@ -22,7 +21,7 @@ from tensorviz.widgets.notation import abridge
 from tensorviz.widgets.presenter import Presenter, request
 from tensorviz.widgets.scene import Scene, numbers_of
 from tensorviz.widgets.trail import Trail, value_text
-from tensorviz.widgets.verdict import Statement, origin_statements, stop_statement
+from tensorviz.widgets.verdict import Statement, notes_of, origin_statements, stop_statement
 from tensorviz.widgets.viewer import Viewer
 from tensorviz.widgets.wire import Json
 
@@ -66,7 +65,7 @@ class Investigation(Presenter):
         self.count = len(trace.steps) + (trace.failed is not None)
         last = trace.failed.inputs if trace.failed else ()
         self.health = Health(trace.steps, [*trace.ends, *last])
-        self.notes = [*trace.notes, *accidental_broadcasts(trace.steps)]
+        self.notes = notes_of(trace)
         self.listing = Listing(trace.steps)
         self.timeline = self.health.timeline(self.listing.period)
         self.trail = Trail()
@@ -82,7 +81,8 @@ class Investigation(Presenter):
         if self.origins:
             self.to_origin(0)
         if self.count and (trace.failed or not self.origins):
-            self.go(-1 if self.stop else self._opening_step())
+            accidents = (note.step for note in self.notes if note.step is not None)
+            self.go(-1 if self.stop else next(accidents, -1))
         if step is not None:
             self.go(step)
         if selected is not None:
@@ -144,7 +144,7 @@ class Investigation(Presenter):
             "origins": [_describe(origin) for origin in self.origins[:_MOST_ORIGINS]],
             "originCount": len(self.origins),
             "chosen": self._chosen,
-            "notes": self.notes,
+            "notes": [note._asdict() for note in self.notes],
             "timeline": self.timeline,
             "count": self.count,
             "step": step,
@@ -318,14 +318,6 @@ class Investigation(Presenter):
         if self._inspected is None:
             raise BadValueError("No tensor is open in the inspector.")
         return self._inspected
-
-    def _opening_step(self) -> int:
-        """With no NaN to show, a broadcast that looks like an accident is the most of interest."""
-        places = {note.partition("): ")[0] for note in self.notes[len(self.trace.notes) :]}
-        for step in self.trace.steps.held() if places else ():
-            if not step.hidden and f"`{step.source}` ({step.place.title}" in places:
-                return step.number
-        return -1
 
     def _follow(self, value: Value, index: Index) -> None:
         try:

@@ -117,7 +117,7 @@ class Scene:
         return [remark for remark in remarks if remark]
 
     def links(self, slot: int, index: Index) -> dict[int, list[Index]]:
-        """Give, per pane, the elements that feed one of an output, or that one of an input feeds."""
+        """Give, per pane, the sources of an output's element, or what an input's feeds."""
         first = len(self.step.inputs)
         if slot >= first:
             found = self._sources(slot - first, index)
@@ -210,7 +210,7 @@ class Scene:
 
 
 def numbers_of(value: Value) -> NDArray[Any]:
-    """Give a tensor's values or, if only its NaNs and Infs were kept, those with the rest masked."""
+    """Give a tensor's values. If only its NaNs and Infs were kept, the rest is masked."""
     try:
         return value.load()
     except NotKeptError:

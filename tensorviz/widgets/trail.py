@@ -15,6 +15,7 @@ __all__ = ["Trail", "value_text"]
 
 _MOST_SHOWN = 9
 _LAST_SHOWN = 4
+_LONGEST_NAME = 36
 
 
 class Trail:
@@ -77,10 +78,11 @@ class Trail:
             name = f"grad of {name}"
         elif step.module:
             name = f"{step.module} {step.op}"
+        name = abridge(name or step.op, _LONGEST_NAME)
         finite = value is not None and kind_of(value) is None
         return {
             "at": at,
-            "text": f"{abridge(name or step.op, 36)} {format_index(index) if index else ''}".strip(),
+            "text": f"{name} {format_index(index)}" if index else name,
             "value": value_text(value, brief=True) if finite else "",
             "title": f"{value_text(value)}, from step {step.number} ({step.place.title})",
             "born": born,

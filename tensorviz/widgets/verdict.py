@@ -2,13 +2,16 @@
 
 from typing import NamedTuple
 
+from tensorviz.tracing.accidents import accidental_broadcast
 from tensorviz.tracing.origin import Origin
+from tensorviz.tracing.places import Place
 from tensorviz.tracing.trace import Trace
 from tensorviz.widgets.notation import abridge
 
-__all__ = ["Statement", "origin_statements", "stop_statement"]
+__all__ = ["Note", "Statement", "notes_of", "origin_statements", "stop_statement"]
 
 _LONGEST = 400
+_MOST_ACCIDENTS = 5
 
 
 class Statement(NamedTuple):
@@ -17,6 +20,28 @@ class Statement(NamedTuple):
     lead: str = ""
     text: str = ""
     aside: str = ""
+
+
+class Note(NamedTuple):
+    """Something else to know about a trace, and the step that it is about, if any."""
+
+    text: str
+    step: int | None = None
+
+
+def notes_of(trace: Trace) -> list[Note]:
+    """Say what the trace could not see, and where it seems to broadcast by accident."""
+    accidents: dict[Place, Note] = {}
+    for step in trace.steps.held():
+        listed = step.phase == "forward" and not step.hidden
+        if listed and step.place not in accidents and accidental_broadcast(trace.steps, step):
+            shapes = " and ".join(str(value.shape) for value in step.inputs)
+            text = (
+                f"`{step.source}` ({step.place.title}) broadcasts {shapes} to "
+                f"{step.outputs[0].shape}, probably by accident."
+            )
+            accidents[step.place] = Note(_brief(text, step.source), step.number)
+    return [*map(Note, trace.notes), *list(accidents.values())[:_MOST_ACCIDENTS]]
 
 
 def origin_statements(origin: Origin) -> list[Statement]:
@@ -30,7 +55,7 @@ def origin_statements(origin: Origin) -> list[Statement]:
 
 def stop_statement(trace: Trace) -> Statement | None:
     """Say where and why the run was cut short, if it was."""
-    error = abridge(" ".join(getattr(trace, "error", "").split()), _LONGEST)
+    error = abridge(" ".join(trace.error.split()), _LONGEST)
     if step := trace.failed:
         shapes = " and ".join(str(value.shape) for value in step.inputs[:4])
         more = " and more" * (len(step.inputs) > 4)

@@ -1,21 +1,15 @@
 """The labels and the excerpt that are read from the user's source."""
 
-import ast
-import linecache
-
 import numpy as np
 import pytest
 
-from tensorviz.tracing.running import Run
 from tensorviz.widgets.excerpt import excerpt_of
 from tensorviz.widgets.notation import Term, notation_of
+from tests.widgets.traces import traced_source
 
 
 def steps_of(source):
-    file = f"<program {hash(source)}>"
-    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-    names = {"np": np, "a": np.ones((2, 2)), "b": np.ones((2, 2)), "é": np.ones(2)}
-    return Run().execute(ast.parse(source), file, names).steps
+    return traced_source(source, a=np.ones((2, 2)), b=np.ones((2, 2)), é=np.ones(2)).steps
 
 
 @pytest.mark.parametrize(

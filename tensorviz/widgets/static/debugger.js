@@ -18,7 +18,7 @@ import { createTimeline } from "./timeline.js";
  * @property {{kind: string, text: string, where: string, title: string, spoils: number}[]} origins
  * @property {number} originCount
  * @property {number} chosen
- * @property {string[]} notes
+ * @property {{text: string, step: number | null}[]} notes
  * @property {import("./timeline.js").Timeline} timeline
  * @property {number} count
  * @property {number | null} step
@@ -188,7 +188,7 @@ export function mount(root, { state, ask, signal }) {
   function drawVerdict() {
     const suspect =
       state.suspect &&
-      h("button.tv-link.tv-dbg-suspect", { onclick: () => send("to_suspect") }, `Follow the ${state.suspect} back ›`);
+      h("button.tv-link.tv-dbg-lead.tv-dbg-suspect", { onclick: () => send("to_suspect") }, `Where did the ${state.suspect} come from? ›`);
     const lines = state.statements.map(drawStatement);
     if (suspect) lines.at(-1)?.append(suspect);
     const origins = state.origins.map(({ kind, text, where, title, spoils }, which) =>
@@ -208,7 +208,8 @@ export function mount(root, { state, ask, signal }) {
       origins.length > 1 &&
         h("div.tv-row.tv-dbg-origins", `${state.originCount} origins:`, origins, unlisted > 0 && `and ${unlisted} more`),
     );
-    fill(notes, state.notes.map((note) => h("div", prose(note))));
+    const show = (/** @type {number} */ step) => h("button.tv-link.tv-dbg-lead", { onclick: () => go(step) }, "Show ›");
+    fill(notes, state.notes.map(({ text, step }) => h("div", prose(text), " ", step !== null && show(step))));
   }
 
   /** @param {Crumb} crumb */

@@ -38,7 +38,7 @@ export function createTimeline(data, { signal, onPick }) {
     );
   const title = h("span", "largest |value| per step, log scale");
   const legend = h("div.tv-row.tv-muted", title, readout, h("span.tv-spacer"), onset);
-  const element = h("div.tv-dbg-timeline", { hidden: count < 2 }, legend, canvas);
+  const element = h("div.tv-dbg-timeline", { hidden: count < 3 }, legend, canvas);
   let current = -1;
 
   const span = () => Math.max(1, element.clientWidth - AXIS);
@@ -110,7 +110,7 @@ export function createTimeline(data, { signal, onPick }) {
     /** @param {number | null} step */
     mark(step) {
       current = step ?? -1;
-      if (count > 1) draw();
+      if (!element.hidden) draw();
     },
   };
 }
