@@ -42,7 +42,8 @@ class RuledOps:
 
     def begin_simple(self, place: Place, name: str, operands: tuple[Any, ...]) -> Step | None:
         """Begin an op on nothing but arrays and constants, as most are, or give `None`."""
-        inputs, args = [], []
+        inputs: list[Value] = []
+        args: list[Any] = []
         for x in operands:
             cls = type(x)
             if cls is ndarray and x.dtype.kind in "fiub":

@@ -168,7 +168,7 @@ class InputStep(HiddenStep):
             return super().diagnose(index, output)
         return Diagnosis(
             "It came from code that was not traced.",
-            "Look at the library call or the thread that made it; include= traces inside a package.",
+            "Look at the library call or thread that made it; include= traces inside a package.",
         )
 
 
