@@ -19,6 +19,7 @@ Finish = Callable[[Any], None]
 RECORDERS: dict[str, str] = {
     "jax": "tensorviz.tracing.jax.recorder:JaxRecorder",
     "jaxlib": "tensorviz.tracing.jax.recorder:JaxRecorder",
+    "torch": "tensorviz.tracing.pytorch.recorder:TorchRecorder",
 }
 
 
@@ -45,6 +46,10 @@ class Framework(ABC):
     @abstractmethod
     def value(self, tensor: Any, place: Place) -> Value | None:
         """Give the value that one of its tensors now holds, or `None` for any other object."""
+
+    def current(self, tensor: Any) -> Value | None:
+        """Give the value last bound to one of its tensors, and record nothing."""
+        return None
 
     @abstractmethod
     def begin(

@@ -145,7 +145,9 @@ def _pin(step: Step, memory: int) -> None:
 
 def _collapse(history: History) -> int:
     """Drop the oldest kept steps until the rest fit their share, and give the rest's weight."""
-    weights = {value: value.weight for step in history.kept.values() for value in _tensors(step)}
+    # A value that a step in the window uses, such as a model's weight, is counted there.
+    tensors = (value for step in history.kept.values() for value in _tensors(step))
+    weights = {value: value.weight for value in tensors if value.seen < history.start}
     weight = len(history.kept) * STEP_BYTES + sum(weights.values())
     spread = Spreader()
     for step in list(history.kept.values()):

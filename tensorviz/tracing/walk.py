@@ -127,7 +127,9 @@ def born_at(history: History, birth: Hop, kind: str) -> Origin:
     for hop in lead if root is None else ():
         if found := remark(hop.step.call, hop.index, _position(hop.step, hop.tensor)):
             because = f"Before that, in `{hop.source}` (line {hop.line}): {found.cause}"
-            cause, hint = f"{cause} {because}", found.hint or hint
+            cause = f"{cause} {because}"
+            # A value that was harmless forward is no fault just because its slope is infinite.
+            hint = hint if step.phase == "backward" else found.hint or hint
             break
     return Origin(
         kind,

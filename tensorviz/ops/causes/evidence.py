@@ -43,6 +43,8 @@ class Evidence:
         self.dtype = self.tensor.dtype
         self.meaning = meaning(call.op)
         self.name = call.op.removeprefix("numpy.").removeprefix("ndarray.").removeprefix("ufunc.")
+        if call.op.startswith("aten."):
+            self.name = call.op.removeprefix("aten.").strip("_").replace("lift_fresh", "tensor")
 
     @cached_property
     def result(self) -> Any:

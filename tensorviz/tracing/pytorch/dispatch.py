@@ -1,0 +1,283 @@
+"""Turn each op that PyTorch dispatches into a step."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tensorviz.tracing.hooks import HOOKS
+from tensorviz.tracing.operands import OPERAND
+from tensorviz.tracing.pytorch.crossings import Crossings
+from tensorviz.tracing.pytorch.schemas import Role, Schema, schema_of
+from tensorviz.tracing.pytorch.steps import EmptyStep, TorchStep, ViewStep
+from tensorviz.tracing.pytorch.tensors import Tensors, has_own_dispatch, is_strided
+from tensorviz.tracing.pytorch.values import TorchValue, key_of
+from tensorviz.tracing.pytorch.whereabouts import Where, Whereabouts
+from tensorviz.tracing.recorder import Recorder
+from tensorviz.tracing.steps import NO_KEYWORDS
+from tensorviz.tracing.values import Value
+
+__all__ = ["Dispatch"]
+
+Arguments = Sequence[Any]
+Keywords = Mapping[str, Any]
+
+_Tensor = torch.Tensor
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_CONSTANTS = frozenset({int, bool, str, type(None), torch.dtype, torch.device, torch.layout})
+_STEPS = {Role.VIEWS: ViewStep, Role.ALLOCATES: EmptyStep}
+_UNREAD = "it may already have been inside an operand that could not be read"
+_ACCUMULATING = "torch::autograd::AccumulateGrad"
+
+
+class Dispatch(TorchDispatchMode):  # type: ignore[misc]
+    """Sees every op below autograd and autocast: forward, backward and an optimiser's."""
+
+    supports_higher_order_operators = True
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        whereabouts: Whereabouts,
+        tensors: Tensors,
+        crossings: Crossings,
+        before: Callable[[], None],
+    ) -> None:
+        super().__init__()
+        self._recorder = recorder
+        self._history = recorder.history
+        self._whereabouts = whereabouts
+        self._tensors = tensors
+        self._memories = tensors.memories
+        self._crossings = crossings
+        self._before = before
+        self._pruned = 0
+        self._gradients: dict[int, Value] = {}
+        self._lock = threading.RLock()  # On accelerators, backward runs on threads of its own.
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """The guard would import the compiler, which takes seconds. It is kept idle instead."""
+        return False
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
+    ) -> Any:
+        schema, kwargs = schema_of(func), kwargs or NO_KEYWORDS
+        role = schema.role
+        if types and any(map(has_own_dispatch, types)):
+            return NotImplemented  # The subclass goes first, and we see the ops that it runs.
+        if role is Role.COMPOSITE:
+            with self:
+                return func._op_dk(_COMPOSITE, *args, **kwargs)
+        if role is Role.IGNORED:
+            if schema.reshapes and is_strided(args[0]):
+                self._memories.touched(args[0])
+            return func(*args, **kwargs)
+        if role is Role.HIGHER_ORDER and schema.name == "torch.cond":
+            with self:
+                return (args[1] if args[0] else args[2])(*args[3])
+        self._before()
+        with self._lock:
+            where = self._whereabouts.find()
+            if role is Role.EXPORTS:
+                self._crossings.exported = self._tensors.value(args[0], where.place)
+                return func(*args, **kwargs)
+            if role is Role.IMPORTS:
+                return self._import(schema, where, args, kwargs)
+            if schema.each:
+                return self._run_each(schema, where, args, kwargs)
+            step = self._recorder.running = self._begin(schema, where, args, kwargs)
+            written = self._clear(schema, args, kwargs) if schema.writes or schema.outs else ()
+            result = (
+                func(*args, **kwargs)
+                if schema.name[:5] == "aten."
+                else _quietly(func, args, kwargs)
+            )
+            self._finish(schema, step, result, written)
+            return result
+
+    def _begin(self, schema: Schema, where: Where, args: Arguments, kwargs: Keywords) -> TorchStep:
+        role, inputs = schema.role, list[Value]()
+        step = _STEPS.get(role, TorchStep)(where.place, schema.name, (), NO_KEYWORDS, inputs)
+        if role is Role.COMPUTES or role is Role.HIGHER_ORDER:
+            step.args = tuple([x if type(x) in _CONSTANTS else self._encode(x, step) for x in args])
+        elif args:
+            shape_only = role is Role.CREATES or role is Role.ALLOCATES
+            first = None if shape_only else self._encode(args[0], step, read=False)
+            step.args = (first, *[self._encode(x, step) for x in args[1:]])
+        if kwargs:
+            step.kwargs = {
+                k: self._encode(x, step) for k, x in kwargs.items() if k not in schema.outs
+            }
+        step.module = where.module
+        if where.phase != "forward":
+            step.phase, step.node = where.phase, where.node
+        if where.doubt:
+            step.doubt = where.doubt
+        return step
+
+    def _encode(self, x: Any, step: Any, read: bool = True) -> Any:
+        if isinstance(x, _Tensor):
+            value = self._tensors.value(x, step.place, read)
+            if value is None:
+                step.doubt = _UNREAD
+                return None
+        elif type(x) is list or type(x) is tuple:
+            return x if not x or type(x[0]) is int else [self._encode(item, step) for item in x]
+        elif not self._crossings.numbers or (value := self._crossings.number(x)) is None:
+            return x
+        step.inputs.append(value)
+        return OPERAND(len(step.inputs) - 1)
+
+    def _clear(self, schema: Schema, args: Arguments, kwargs: Keywords) -> list[Any]:
+        """Give the tensors that an op will write to, once no value depends on their memory."""
+        if schema.training is not None and not args[schema.training]:
+            return []
+        given = [args[i] for i in schema.writes if i < len(args)]
+        written = _tensors_in([*given, *(kwargs.get(name) for name in schema.outs)])
+        for tensor in written:
+            if is_strided(tensor):
+                self._memories.clear(tensor)
+        return written
+
+    def _finish(self, schema: Schema, step: TorchStep, result: Any, written: Sequence[Any]) -> None:
+        results = [result] if isinstance(result, _Tensor) else _tensors_in([result])
+        if schema.reshapes and is_strided(result):
+            self._memories.touched(result)
+        if written:
+            results += [x for x in written if not any(x is y for y in results)]
+        elif schema.role is Role.VIEWS and _changes_nothing(step, results):
+            if step.node == _ACCUMULATING:
+                self._note_gradient(step.inputs[0])
+            self._recorder.running = None
+            return
+        if schema.mask is not None and type(result) is tuple:
+            given = [x is not None for x in result]
+            step.args = (*step.args[: schema.mask], given, *step.args[schema.mask + 1 :])
+        source, outputs = step.inputs[0] if step.inputs else None, list[Value]()
+        for tensor in results:
+            value: Value | None
+            if not is_strided(tensor):
+                value = self._tensors.copy(tensor)
+            elif written and any(tensor is x for x in written):
+                value = self._memories.written(
+                    tensor, schema.role is Role.REPLACES or bool(schema.outs)
+                )
+            else:
+                value = self._memories.made(tensor, source, schema.role is Role.ALLOCATES)
+            if value is not None:
+                outputs.append(value)
+        if outputs:
+            step.outputs = outputs
+            self._history.add(step)
+            if step.phase != "forward":
+                self._mark_gradients(step)
+            for tensor in written:
+                self._after_write(step, tensor)
+        self._settle(step)
+
+    def _after_write(self, step: TorchStep, tensor: Any) -> None:
+        memory = self._memories.find(tensor.untyped_storage()) if is_strided(tensor) else None
+        if memory is None:
+            return
+        value = memory.layers[-1]
+        if isinstance(tensor, torch.nn.Parameter):
+            # A function's model dies with it, but what it learnt is still what it left behind.
+            value.shown = not memory.blank
+            step.module = step.module or self._whereabouts.owner_of(tensor)
+        if memory.publish is not None:
+            memory.publish(value, step.place)
+        self._memories.compact(memory, step.place)
+
+    def _mark_gradients(self, step: TorchStep) -> None:
+        seed = not step.node
+        if seed or any(getattr(value, "gradient", False) for value in step.inputs):
+            for value in step.outputs:
+                if type(value) is TorchValue:
+                    value.gradient = True
+        if step.node == _ACCUMULATING:
+            self._note_gradient(step.outputs[0])
+
+    def _note_gradient(self, value: Value) -> None:
+        """Count a parameter's latest gradient as left behind, even if its model dies."""
+        key = id(torch._C._current_autograd_node().variable)
+        if old := self._gradients.get(key):
+            old.shown = False
+        self._gradients[key] = value
+        value.shown = True
+
+    def _settle(self, step: TorchStep) -> None:
+        self._recorder.settle(step)
+        if self._history.start != self._pruned:
+            self._pruned = start = self._history.start
+            self._tensors.prune()
+            self._gradients = {
+                key: value
+                for key, value in self._gradients.items()
+                if value.seen >= start or not value.finite
+            }
+
+    def _run_each(self, schema: Schema, where: Where, args: Arguments, kwargs: Keywords) -> Any:
+        """Record an op on lists of tensors as one step for each position in them."""
+        count = len(args[0])
+        calls = [[_nth(x, i, count) for x in args] for i in range(count)]
+        steps = [self._begin(schema, where, each, kwargs) for each in calls]
+        written = [self._clear(schema, each, kwargs) for each in calls]
+        self._recorder.running = steps[0] if steps else None
+        result = schema.func(*args, **kwargs)
+        # Until the last is added, retiring would take the others' operands for unused.
+        memory, self._history.memory = self._history.memory, 2**63
+        try:
+            for i, step in enumerate(steps):
+                self._finish(schema, step, _nth(result, i, count), written[i])
+        finally:
+            self._history.memory = memory
+        return result
+
+    def _import(self, schema: Schema, where: Where, args: Arguments, kwargs: Keywords) -> Any:
+        tensor = schema.func(*args, **kwargs)
+        if not is_strided(tensor):
+            return tensor
+        if self._memories.find(tensor.untyped_storage()) is None and tensor.numel():
+            step = self._crossings.imported(tensor, schema.name, where.place)
+            step.module, step.phase = where.module, where.phase
+            self._settle(step)
+        if schema.reshapes:
+            self._memories.touched(tensor)
+        return tensor
+
+
+def _changes_nothing(step: TorchStep, results: Sequence[Any]) -> bool:
+    """Tell whether a view is its source again, as `detach` gives."""
+    source = step.inputs[0] if step.inputs else None
+    if len(results) != 1 or type(source) is not TorchValue or not is_strided(results[0]):
+        return False
+    return key_of(results[0]) == source.key
+
+
+def _tensors_in(items: Sequence[Any]) -> list[Any]:
+    found = []
+    for x in items:
+        if isinstance(x, _Tensor):
+            found.append(x)
+        elif isinstance(x, list | tuple):
+            found += _tensors_in(x)
+    return found
+
+
+def _nth(x: Any, position: int, count: int) -> Any:
+    if not isinstance(x, list | tuple):
+        return x
+    return x[position] if len(x) == count else None
+
+
+def _quietly(func: Any, args: Arguments, kwargs: Keywords) -> Any:
+    """Run a custom op, which is one step even if the user wrote it in Python."""
+    listener, HOOKS.listener = HOOKS.listener, None
+    try:
+        return func(*args, **kwargs)
+    finally:
+        HOOKS.listener = listener

@@ -1,0 +1,312 @@
+"""The value that each live tensor holds now, through views and writes.
+
+A tensor is known by its storage and its place in it, so a parameter, its `.data` and what autograd
+saved of it are all one. Each storage remembers the writes that make up its contents. A view that
+no op has given since the last write is read off those.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from weakref import ref
+
+import torch
+
+from tensorviz.tracing.aliasing import Alias
+from tensorviz.tracing.history import History
+from tensorviz.tracing.places import Place
+from tensorviz.tracing.pytorch.values import Key, TorchValue, key_of
+from tensorviz.tracing.retiring import retire
+from tensorviz.tracing.steps import AliasStep, Step, UnseenStep
+from tensorviz.tracing.values import Value
+
+__all__ = ["Memories", "Memory"]
+
+_MOST_LAYERS = 16
+_SMALL = 2**16  # bytes: a larger tensor is not copied just because a part of it is written
+_LARGEST_COMPARED = 2**22  # bytes: a larger shared tensor is checked by its peak
+
+
+def _in_use(storage: "ref[Any]") -> Any:
+    """Give a storage if a tensor holds it. Its Python object, which we hold, counts as one use."""
+    held = storage()
+    return held if held is not None and torch._C._storage_Use_Count(held._cdata) > 1 else None
+
+
+class Memory:
+    """What is known of one storage."""
+
+    blank = False  # it was allocated, and some of it may never have been written
+    shared = False  # NumPy can write to it, and no op would say so
+    sync: Callable[[Place], None] | None = None  # takes in what traced NumPy code has written
+    publish: Callable[[TorchValue, Place], None] | None = None  # tells NumPy's side of a write
+    version = 0  # the highest that the writes seen so far can have raised a version counter to
+
+    def __init__(self, storage: Any) -> None:
+        self.storage = ref(storage)
+        self.live = partial(_in_use, self.storage)
+        self.values: dict[Key, TorchValue] = {}
+        self.layers: list[TorchValue] = []  # each written over those before it
+        self.former: list[ref[TorchValue]] = []  # no longer looked up, but still borrowing
+
+    def borrowers(self) -> list[TorchValue]:
+        former = [value for held in self.former if (value := held()) is not None]
+        return [*self.values.values(), *self.layers, *former]
+
+
+class Memories:
+    def __init__(
+        self, history: History, introduce: Callable[[Any, TorchValue, Place], None]
+    ) -> None:
+        """`introduce` adds the step for a tensor that is met for the first time."""
+        self._history = history
+        self._introduce = introduce
+        self._known: dict[int, Memory] = {}
+        self._unscanned: list[TorchValue] = []
+
+    def find(self, storage: Any) -> Memory | None:
+        memory = self._known.get(id(storage))
+        return memory if memory is not None and memory.storage() is storage else None
+
+    def current(self, tensor: Any) -> TorchValue | None:
+        """Give the value last bound to a tensor, unchecked."""
+        memory = self.find(tensor.untyped_storage())
+        return memory and memory.values.get(key_of(tensor))
+
+    def value(self, tensor: Any, place: Place, read: bool = True) -> TorchValue:
+        """Give a tensor's value. Without `read`, the op only views or replaces its elements."""
+        storage, key = tensor.untyped_storage(), key_of(tensor)
+        memory = self._known.get(id(storage))
+        if memory is None or memory.storage() is not storage:
+            memory = self._known[id(storage)] = Memory(storage)
+            memory.shared = not storage.resizable()
+            memory.version = _version(tensor)
+        elif memory.sync is not None:
+            memory.sync(place)
+        if (version := _version(tensor)) > memory.version:
+            self._distrust(memory, version)
+        value = memory.values.get(key)
+        if value is None:
+            value = self._meet(tensor, key, memory, place)
+        elif read and memory.shared:
+            value = self._compare(value, memory, place)
+        if read:
+            value.derived = False
+            if value.data is None:
+                value.data = storage
+                self._hold(value, memory)
+        return value
+
+    def made(self, tensor: Any, source: Value | None, blank: bool = False) -> TorchValue:
+        """Give a value to an op's result, which is either new or a view of `source`."""
+        storage = tensor.untyped_storage()
+        value = TorchValue(key_of(tensor), storage)
+        memory = self._known.get(id(storage))
+        if memory is None or memory.storage() is not storage:
+            memory = self._known[id(storage)] = Memory(storage)
+            memory.version = _version(tensor)
+            memory.values[value.key] = value
+            memory.layers.append(value)
+            value.live = memory.live
+            if blank:
+                memory.blank = True
+        else:
+            self._view(value, source, memory)
+        if not tensor.is_cpu:
+            value.unscanned = self._unscanned
+        return self._hold_unless_blank(value, memory)
+
+    def clear(self, tensor: Any) -> None:
+        """Before a write: make the values that it would change let go of the storage."""
+        if (memory := self.find(storage := tensor.untyped_storage())) is not None:
+            self.vacate(memory, TorchValue(key_of(tensor), storage))
+
+    def written(self, tensor: Any, replaced: bool) -> TorchValue:
+        """After a write: give the tensor its new value. `replaced` if no old element is left."""
+        storage = tensor.untyped_storage()
+        memory = self.find(storage)
+        if memory is None:
+            value = self.made(tensor, None)
+            memory = self._known[id(storage)]
+        else:
+            value = TorchValue(key_of(tensor), storage)
+            if not tensor.is_cpu:
+                value.unscanned = self._unscanned
+            self.lay(memory, value, replaced)
+        memory.version = max(memory.version, _version(tensor)) + 1
+        return value
+
+    def touched(self, tensor: Any) -> None:
+        """Note an op that raises a tensor's version counter and leaves its numbers alone."""
+        if memory := self.find(tensor.untyped_storage()):
+            memory.version += 1
+
+    def vacate(self, memory: Memory, target: TorchValue) -> None:
+        """End the values that lie under `target`."""
+        whole = target.fills(target.data)
+        for value in memory.borrowers():
+            if value.borrows and (whole or value.overlaps(target)):
+                self._let_go(value)
+        for key, value in list(memory.values.items()):
+            if whole or value.overlaps(target):
+                del memory.values[key]
+                value.shown = False
+                value.live = value.live if value in memory.layers else None
+
+    def lay(self, memory: Memory, value: TorchValue, replaced: bool = False) -> None:
+        """Put a value over what the memory held."""
+        whole = value.fills(value.data)
+        for layer in memory.layers:
+            if whole or layer.key == value.key:
+                layer.live = None
+        memory.layers = [*(layer for layer in memory.layers if layer.live), value]
+        memory.values[value.key] = value
+        memory.blank = memory.blank and not (whole and replaced)
+        value.live = memory.live
+        self._hold(value, memory)
+
+    def compact(self, memory: Memory, place: Place, most: int = _MOST_LAYERS) -> None:
+        """Merge a storage's writes into one value, if there are many."""
+        if len(memory.layers) > most and memory.layers[0].fills(memory.storage()):
+            self._gather(memory.layers[0].key, memory.layers, memory, place)
+
+    def share(self, memory: Memory) -> None:
+        """Note that a storage may from now on change without an op."""
+        if not memory.shared:
+            memory.shared = True
+            for value in memory.borrowers():
+                _pin_down(value)
+
+    def prune(self) -> None:
+        """Forget the storages that the traced code has dropped."""
+        self._known = {key: memory for key, memory in self._known.items() if memory.live()}
+        for memory in self._known.values():
+            if memory.former:
+                memory.former = [held for held in memory.former if (v := held()) and v.borrows]
+        self._unscanned[:] = [value for value in self._unscanned if value._peak is None]
+
+    def secure(self, place: Place) -> None:
+        """Copy what the program could still change, now that no op will warn of it."""
+        self.prune()
+        for memory in self._known.values():
+            self.compact(memory, place, most=1)
+            for value in memory.borrowers():
+                value.secure()
+            memory.sync = memory.publish = None
+            memory.shared, memory.version = False, 2**63
+
+    def _view(self, value: TorchValue, source: Value | None, memory: Memory) -> None:
+        value.derived = True
+        value.depth = getattr(source, "depth", 0) + 1
+        if isinstance(source, TorchValue):
+            value.gradient = source.gradient
+            if source.nbytes == value.nbytes and source.span == value.span == (0, value.nbytes):
+                value.source = source if source.dtype == value.dtype else None
+        # A view of a view may be the first again, and paths should not go round in circles.
+        known = memory.values.get(value.key)
+        if known is not None and known.depth < value.depth:
+            memory.former.append(ref(value))
+            return
+        if known is not None:
+            known.live = None
+            memory.former.append(ref(known))
+        memory.values[value.key] = value
+        value.live = memory.live
+
+    def _meet(self, tensor: Any, key: Key, memory: Memory, place: Place) -> TorchValue:
+        """Give a value to a tensor that is new, or that views memory which was written since."""
+        storage, layers = memory.storage(), memory.layers
+        if layers and layers[0].fills(storage):
+            return self._gather(key, layers, memory, place)
+        value = TorchValue(key, storage)
+        value.unscanned = None if tensor.is_cpu else self._unscanned
+        self._introduce(tensor, value, place)
+        self._hold(value, memory)
+        if written := [layer for layer in layers if layer.overlaps(value)]:
+            memory.former.append(ref(value))
+            return self._gather(key, [value, *written], memory, place)
+        memory.values[key] = value
+        value.live = memory.live
+        if value.fills(storage):
+            layers.insert(0, value)
+        return value
+
+    def _gather(
+        self, key: Key, layers: list[TorchValue], memory: Memory, place: Place
+    ) -> TorchValue:
+        value = TorchValue(key, storage := memory.storage())
+        value.unscanned, value.derived = layers[0].unscanned, True
+        value.gradient = layers[-1].gradient
+        alias = Alias([layer.layout for layer in layers], value.layout)
+        self._add(AliasStep(place, tuple(layers), alias), value)
+        if value.fills(storage) and len(layers) > 1:
+            for layer in memory.layers:
+                if memory.values.get(layer.key) is not layer:
+                    layer.live = None
+                    memory.former.append(ref(layer))
+            memory.layers = [value]
+        else:
+            value.depth = 1
+        memory.values[key] = value
+        value.live = memory.live
+        return self._hold_unless_blank(value, memory)
+
+    def _compare(self, value: TorchValue, memory: Memory, place: Place) -> TorchValue:
+        """Give a value again if shared memory still agrees with it, or else a new one."""
+        fresh = TorchValue(value.key, memory.storage())
+        if value.data is not None and not value.borrows:
+            if value.load().tobytes() == fresh.load().tobytes():
+                return value
+        elif value.hollow or value.peak == fresh.peak or math.isnan(value.peak + fresh.peak * 0):
+            return value
+        self.vacate(memory, fresh)
+        self._add(UnseenStep(place, value), fresh)
+        self.lay(memory, fresh)
+        return fresh
+
+    def _distrust(self, memory: Memory, version: int) -> None:
+        """Another thread wrote here, so what the values show may not be what their ops made."""
+        memory.version = version
+        for value in memory.layers:
+            if step := self._history.maker(value):
+                step.doubt = UnseenStep.doubt
+
+    def _let_go(self, value: TorchValue) -> None:
+        if value.derived and value.nbytes > _SMALL and value._peak is None:
+            value.data = value.source = None
+        elif value.weight > self._history.memory / 2:
+            retire(self._history)  # It explains the births that this value took part in.
+            value.release()
+        else:
+            value.secure()
+
+    def _add(self, step: Step, value: TorchValue) -> None:
+        step.outputs = (value,)
+        self._history.add(step)
+
+    def _hold_unless_blank(self, value: TorchValue, memory: Memory) -> TorchValue:
+        if memory.blank:  # Stale NaNs are of no interest until something computes with them.
+            value.data = value.source = None
+        self._hold(value, memory)
+        return value
+
+    def _hold(self, value: TorchValue, memory: Memory) -> None:
+        value.buffer = id(memory)
+        if value.data is not None:
+            self._history.weight += value.weight if value.depth else value.nbytes
+            if memory.shared:
+                _pin_down(value)
+            elif value.unscanned is not None:
+                value.unscanned.append(value)
+
+
+def _pin_down(value: TorchValue) -> None:
+    if value.nbytes <= _LARGEST_COMPARED:
+        value.secure()
+    elif value.data is not None:
+        value._peak = value.peak
+
+
+def _version(tensor: Any) -> int:
+    return 0 if tensor.is_inference() else tensor._version  # type: ignore[no-any-return]

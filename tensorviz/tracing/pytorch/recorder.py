@@ -1,0 +1,80 @@
+"""Plug PyTorch into a trace."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from tensorviz.tracing.frameworks import Finish, Framework
+from tensorviz.tracing.places import Place
+from tensorviz.tracing.pytorch.crossings import Crossings
+from tensorviz.tracing.pytorch.dispatch import Dispatch
+from tensorviz.tracing.pytorch.tensors import Tensors, has_own_dispatch
+from tensorviz.tracing.pytorch.whereabouts import Whereabouts
+from tensorviz.tracing.values import Value
+
+if TYPE_CHECKING:
+    from tensorviz.tracing.listener import Listener
+
+__all__ = ["TorchRecorder"]
+
+
+class TorchRecorder(Framework):
+    """Records at the dispatcher. The user's calls matter only where numbers enter or leave."""
+
+    def __init__(self, listener: "Listener") -> None:
+        super().__init__(listener)
+        self._whereabouts = Whereabouts(self.recorder)
+        self._tensors = Tensors(self.recorder, self._whereabouts)
+        self._crossings = Crossings(listener, self._tensors)
+        self._stance: contextlib.ExitStack | None = None  # until the compiler is made idle
+        self._finished = False
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        parts = (self._whereabouts, self._tensors, self._crossings)
+        with contextlib.ExitStack() as self._stance, Dispatch(self.recorder, *parts, self._idle):
+            self._idle()
+            yield
+
+    def finish(self) -> None:
+        self._finished = True
+        self._crossings.end()
+        self._tensors.memories.secure(self._whereabouts.last.place)
+
+    def value(self, tensor: Any, place: Place) -> Value | None:
+        tensors = self._tensors
+        if not tensors.readable(tensor):
+            if isinstance(tensor, torch.Tensor) and has_own_dispatch(type(tensor)):
+                tensors.note_unread(type(tensor).__name__)
+            return None
+        return tensors.recorded(tensor, place) if self._finished else tensors.value(tensor, place)
+
+    def current(self, tensor: Any) -> Value | None:
+        return self._tensors.current(tensor) if self._tensors.readable(tensor) else None
+
+    def begin(
+        self,
+        place: Place,
+        op: str | Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+    ) -> Finish | None:
+        self._idle()
+        finish = self._crossings.begin(place, op, args, kwargs)
+        if op is not torch.compile:
+            return finish
+        return lambda result: (self._idle(), finish(result))[1]
+
+    def _idle(self) -> None:
+        """Have compiled functions run eagerly, as soon as something has imported the compiler.
+
+        One that met our mode would otherwise give up on compiling for good.
+        """
+        if self._stance is None or (dynamo := sys.modules.get("torch._dynamo")) is None:
+            return
+        if not getattr(dynamo.__spec__, "_initializing", False):
+            stance, self._stance = self._stance, None
+            stance.enter_context(torch.compiler.set_stance("force_eager"))

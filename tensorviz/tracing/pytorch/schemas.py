@@ -1,0 +1,107 @@
+"""What the recorder needs to know about an op, read once from its schema."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+__all__ = ["Role", "Schema", "schema_of"]
+
+
+class Role(enum.Enum):
+    COMPUTES = "it reads its tensors"
+    VIEWS = "its results share the memory of its first argument"
+    REPLACES = "it overwrites its first argument without reading it"
+    CREATES = "it takes no more than shapes from its tensors"
+    ALLOCATES = "it leaves its result's memory as it found it"
+    IMPORTS = "it announces a tensor that was made from outside data"
+    EXPORTS = "it turns one element into a Python number"
+    IGNORED = "it has no bearing on any numbers"
+    COMPOSITE = "it is made of other ops, which only autograd's absence has hidden"
+    HIGHER_ORDER = "it runs functions that it is given"
+
+
+@dataclass(frozen=True, slots=True)
+class Schema:
+    """An op overload. Arguments that it writes to are listed by position and by keyword."""
+
+    func: Any
+    name: str
+    role: Role
+    writes: tuple[int, ...] = ()
+    outs: tuple[str, ...] = ()
+    each: bool = False  # it does the same to each tensor of some lists
+    mask: int | None = None  # the argument that says which gradients it returns
+    reshapes: bool = False  # it changes its first argument's layout in place
+    training: int | None = None  # the argument without which it writes nothing
+
+
+def _named(role: Role, names: str) -> dict[str, Role]:
+    return dict.fromkeys(names.split(), role)
+
+
+_ROLES = {
+    **_named(Role.VIEWS, "_unsafe_view unsafe_split unsafe_split_with_sizes"),
+    **_named(
+        Role.REPLACES,
+        "copy_ fill_ zero_ normal_ uniform_ bernoulli_ random_ exponential_ geometric_ cauchy_ "
+        "log_normal_ _foreach_copy_ _foreach_zero_",
+    ),
+    **_named(
+        Role.CREATES,
+        "zeros_like ones_like full_like rand_like randn_like randint_like new_zeros new_ones "
+        "new_full",
+    ),
+    **_named(
+        Role.ALLOCATES, "empty empty_like empty_strided empty_permuted new_empty new_empty_strided"
+    ),
+    **_named(Role.IMPORTS, "lift_fresh set_"),
+    **_named(Role.EXPORTS, "_local_scalar_dense"),
+    **_named(Role.IGNORED, "resize_ resize_as_ detach_ record_stream is_pinned is_same_size"),
+}
+# These update the running statistics, though their schemas do not say so.
+_BATCH_NORMS = ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm")
+_EACH = ("_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad", "_amp_foreach_")
+_OWN_KERNELS = ("CPU", "CUDA", "CompositeExplicitAutograd")
+_SCHEMAS: dict[int, Schema] = {}
+
+
+def schema_of(func: Any) -> Schema:
+    """Describe an op. The description holds the op, so its id stays its own."""
+    return _SCHEMAS.get(id(func)) or _SCHEMAS.setdefault(id(func), _describe(func))
+
+
+def _describe(func: Any) -> Schema:
+    if isinstance(func, torch._ops.HigherOrderOperator):
+        return Schema(func, f"torch.{func.name()}", Role.HIGHER_ORDER)
+    space, _, short = func._schema.name.partition("::")
+    name, arguments = f"{space}.{short}", func._schema.arguments
+    if space in ("profiler", "prim"):
+        return Schema(func, name, Role.IGNORED)
+    if _has_kernel(func, "CompositeImplicitAutograd") and not any(
+        _has_kernel(func, key) for key in _OWN_KERNELS
+    ):
+        return Schema(func, name, Role.COMPOSITE)
+    if short in _BATCH_NORMS:
+        return Schema(func, name, Role.COMPUTES, writes=(3, 4), training=5)
+    reshapes = torch.Tag.inplace_view in func.tags
+    role = _ROLES.get(short) if space == "aten" else None
+    written = [a for a in arguments if a.alias_info and a.alias_info.is_write and not reshapes]
+    return Schema(
+        func,
+        name,
+        role or (Role.VIEWS if func.is_view or reshapes else Role.COMPUTES),
+        writes=tuple([i for i, a in enumerate(arguments) if a in written and not a.kwarg_only]),
+        outs=tuple([a.name for a in written if a.kwarg_only]),
+        each=short.startswith(_EACH),
+        mask=next((i for i, a in enumerate(arguments) if a.name == "output_mask"), None),
+        reshapes=reshapes,
+        training=5 if short == "_native_batch_norm_legit" and written else None,
+    )
+
+
+def _has_kernel(func: Any, key: str) -> bool:
+    name = func.name()
+    exists = torch._C._dispatch_has_kernel(name)
+    return bool(exists and torch._C._dispatch_has_kernel_for_dispatch_key(name, key))

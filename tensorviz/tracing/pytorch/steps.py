@@ -1,0 +1,77 @@
+"""An ATen op as a step."""
+
+from tensorviz.core.errors import NotKeptError
+from tensorviz.ops import meaning
+from tensorviz.ops.aten_rules.slopes import in_gradient
+from tensorviz.ops.call import Diagnosis, Index, Relation
+from tensorviz.tracing.aliasing import Alias
+from tensorviz.tracing.pytorch.values import TorchValue
+from tensorviz.tracing.steps import Step, UnseenStep
+
+__all__ = ["EmptyStep", "TorchStep", "ViewStep"]
+
+# How far these spread a NaN depends on the kernel that the backend picks.
+_KERNEL_BOUND = frozenset({"attention", "convolve", "convolution_backward", "attention_backward"})
+_SHORT_NAMES = {"aten.lift_fresh": "tensor"}
+
+
+class TorchStep(Step):
+    node = ""  # for a gradient, autograd's name for the derivative, such as `SqrtBackward0`
+    _doubt: str | None = None
+
+    @property
+    def op(self) -> str:
+        return _SHORT_NAMES.get(self.name) or self.name.rpartition(".")[2]
+
+    @property
+    def doubt(self) -> str | None:
+        if self._doubt or any(value.peak != value.peak for value in self.inputs):
+            unsure = meaning(self.name) in _KERNEL_BOUND or self.known_relation() is None
+            mixed = f"another operand of {self.op} holds a NaN, which its kernel may have mixed in"
+            return self._doubt or (mixed if unsure else None)
+        return None
+
+    @doubt.setter
+    def doubt(self, doubt: str | None) -> None:
+        self._doubt = doubt
+
+    def diagnose(self, index: Index, output: int = 0) -> Diagnosis:
+        found = super().diagnose(index, output)
+        if not self.node or (output, index) in (self.diagnoses or {}):
+            return found
+        gradients = [getattr(value, "gradient", False) for value in self.inputs]
+        try:
+            return in_gradient(self.node, self.call, index, output, gradients, found)
+        except NotKeptError:
+            return found
+
+
+class ViewStep(TorchStep):
+    """It computes nothing, so a NaN that seems born here was written behind the trace's back."""
+
+    _doubt = UnseenStep.doubt
+
+    def relation(self, output: int = 0) -> Relation | None:
+        if (ruled := super().relation(output)) is not None:
+            return ruled
+        source, target = self.inputs[0], self.outputs[output]
+        if (
+            len(self.inputs) == 1
+            and isinstance(source, TorchValue)
+            and source.dtype == target.dtype
+        ):
+            assert isinstance(target, TorchValue)
+            return Alias([source.layout], target.layout)
+        return None
+
+
+class EmptyStep(TorchStep):
+    """An allocation. Its numbers are not read unless something computes with them."""
+
+    _doubt = "no op wrote this element, but a C++ or Triton kernel may have"
+
+    def diagnose(self, index: Index, output: int = 0) -> Diagnosis:
+        return Diagnosis(
+            f"This element was never written: {self.op} leaves memory uninitialised.",
+            "Assign every element before reading it, or start from zeros.",
+        )

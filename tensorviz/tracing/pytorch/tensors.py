@@ -1,0 +1,117 @@
+"""The value of any PyTorch tensor: from its memory if it is strided, or else by a dense copy."""
+
+from typing import Any
+from weakref import ref
+
+import numpy as np
+import torch
+
+from tensorviz.core.adapters import adapt
+from tensorviz.core.errors import TensorvizError
+from tensorviz.ops.aten_rules.replaying import unobserved
+from tensorviz.tracing.places import Place
+from tensorviz.tracing.pytorch.memory import Memories
+from tensorviz.tracing.pytorch.values import DTYPES
+from tensorviz.tracing.pytorch.whereabouts import Whereabouts
+from tensorviz.tracing.recorder import Recorder
+from tensorviz.tracing.steps import InputStep
+from tensorviz.tracing.values import Value
+
+__all__ = ["Tensors", "has_own_dispatch", "is_strided"]
+
+_NOT_SEEN_MADE = "the trace did not see where this tensor was made"
+_UNREADABLE_NOTE = "The numbers in a {} could not be read, so a NaN there is not reported."
+_PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
+_STRIDED = torch.strided
+
+
+def has_own_dispatch(cls: Any) -> bool:
+    """Tell whether a subclass runs its ops itself, on tensors that it wraps."""
+    return cls.__torch_dispatch__ is not _PLAIN_DISPATCH
+
+
+def is_strided(tensor: Any) -> bool:
+    """Tell whether a tensor's numbers lie in its storage in a way that NumPy could view."""
+    if tensor.layout is not _STRIDED or tensor.is_nested or tensor.is_meta:
+        return False
+    try:
+        return DTYPES[tensor.dtype] is not None
+    except TypeError:
+        return False
+
+
+class Tensors:
+    def __init__(self, recorder: Recorder, whereabouts: Whereabouts) -> None:
+        self._recorder = recorder
+        self._whereabouts = whereabouts
+        self.memories = Memories(recorder.history, self._introduce)
+        self._copies: dict[int, Value] = {}
+
+    def value(self, tensor: Any, place: Place, read: bool = True) -> Value | None:
+        """Give the value that a tensor holds now, or `None` if it cannot be read."""
+        if is_strided(tensor):
+            return self.memories.value(tensor, place, read)
+        if (value := self.current(tensor)) is None and (value := self.copy(tensor)) is not None:
+            self._introduce(tensor, value, place)
+        return value
+
+    def current(self, tensor: Any) -> Value | None:
+        """Give the value last bound to a tensor, unchecked."""
+        if is_strided(tensor):
+            return self.memories.current(tensor)
+        value = self._copies.get(id(tensor))
+        return value if value and value.live and value.live() is tensor else None
+
+    def recorded(self, tensor: Any, place: Place) -> Value | None:
+        """Give, after the run, the value of a tensor that it saw, or of a view of one."""
+        value = self.current(tensor)
+        if value is None and is_strided(tensor) and self.memories.find(tensor.untyped_storage()):
+            value = self.memories.value(tensor, place)
+            value.secure()
+        return value
+
+    def readable(self, x: Any) -> bool:
+        """Tell whether an object that the user's code holds is a tensor with numbers of its own."""
+        if not isinstance(x, torch.Tensor) or torch.nn.parameter.is_lazy(x):
+            return False
+        return not has_own_dispatch(
+            type(x)
+        ) and not torch._C._functorch.is_functorch_wrapped_tensor(x)
+
+    def copy(self, tensor: Any) -> Value | None:
+        """Bind a sparse, nested or quantised tensor to its numbers, laid out in full."""
+        if old := self._copies.pop(id(tensor), None):
+            old.live = None
+        if tensor.is_meta:
+            return None
+        try:
+            with unobserved():
+                padded = tensor.detach().to_padded_tensor(0.0) if tensor.is_nested else tensor
+                source = adapt(padded)
+                small = source.nbytes <= self._recorder.history.memory / 4
+                numbers = np.asarray(source.read()) if small else None
+        except (TensorvizError, RuntimeError):
+            numbers = None
+        if numbers is None:
+            self.note_unread(f"{str(tensor.layout).removeprefix('torch.')} {tensor.dtype} tensor")
+            return None
+        value = self._copies[id(tensor)] = self._recorder.arrays.capture(numbers)
+        value.live = ref(tensor)
+        return value
+
+    def note_unread(self, what: str) -> None:
+        self._recorder.notes[_UNREADABLE_NOTE.format(what)] = None
+
+    def prune(self) -> None:
+        """Forget the tensors that the traced code has dropped."""
+        self.memories.prune()
+        self._copies = {key: value for key, value in self._copies.items() if value.alive}
+
+    def _introduce(self, tensor: Any, value: Value, place: Place) -> None:
+        name = self._whereabouts.name_of(tensor)
+        step = InputStep(place, _NOT_SEEN_MADE if name is None else None)
+        if self._whereabouts.last.place is place:
+            step.module = self._whereabouts.last.module
+        value.name = name or ""
+        step.outputs = (value,)
+        self._recorder.history.add(step)

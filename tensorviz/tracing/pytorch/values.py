@@ -1,0 +1,192 @@
+"""A PyTorch tensor at one step. It borrows the tensor's storage until that is about to change."""
+
+import ctypes
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tensorviz.core.adapters import adapt
+from tensorviz.core.probes import peak
+from tensorviz.ops.aten_rules.replaying import unobserved
+from tensorviz.tracing.aliasing import Layout
+from tensorviz.tracing.values import Value
+
+__all__ = ["DTYPES", "Key", "TorchValue", "key_of", "scan_together"]
+
+# Where a tensor lies in its storage, and how it reads it: offset, shape, strides (in elements),
+# dtype, and the conjugate and negative bits.
+Key = tuple[int, tuple[int, ...], tuple[int, ...], Any, bool, bool]
+
+_ANY_BYTES = ctypes.c_char * 2**60
+_SCANNED_BY_TORCH = 2**14  # elements: below this, NumPy's calls cost less
+_LIGHTEST_VIEW = 2**9  # bytes: a view holds its whole storage, so it must not pass for small
+
+
+class _DTypes(dict[Any, np.dtype[Any]]):
+    def __missing__(self, dtype: Any) -> np.dtype[Any]:
+        """Raise `TypeError` for the few that NumPy cannot hold."""
+        name = str(dtype).removeprefix("torch.")
+        if name.startswith(("bfloat", "float8")):
+            import ml_dtypes  # noqa: F401 (it teaches NumPy these names, and is slow to import)
+        self[dtype] = np.dtype(name)
+        return self[dtype]
+
+
+DTYPES = _DTypes()
+
+
+def key_of(tensor: Any) -> Key:
+    """Give what tells a tensor apart from the other views of its storage."""
+    offset, shape = tensor.storage_offset(), tuple(tensor.shape)
+    return offset, shape, tensor.stride(), tensor.dtype, tensor.is_conj(), tensor.is_neg()
+
+
+class TorchValue(Value):
+    """Its `data` is the user's storage, or else a copy: an ndarray, or a tensor on the device.
+
+    Nothing is scanned until someone asks for the peak, so that recording never waits for a device.
+    """
+
+    depth = 0  # how many views lie between it and the op that wrote its memory
+    derived = False  # it only views or gathers other values, and nothing has computed with it
+    gradient = False  # it descends from the seed of a backward pass
+    source: Value | None = None  # a value with the very same elements, so one scan serves both
+    unscanned: list["TorchValue"] | None = None  # off the CPU, those to be scanned along with it
+
+    def __init__(self, key: Key, storage: Any) -> None:
+        self.key = key
+        self.shape = key[1]
+        self.dtype = DTYPES[key[3]]
+        self.data = storage
+        self.nbytes = math.prod(key[1]) * self.dtype.itemsize
+
+    @property
+    def strides(self) -> tuple[int, ...]:  # type: ignore[override]
+        return tuple([stride * self.dtype.itemsize for stride in self.key[2]])
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Where its elements lie, from the start of the storage."""
+        size = self.dtype.itemsize
+        return Layout(self.key[0] * size, self.shape, self.strides, size)
+
+    @cached_property
+    def span(self) -> tuple[int, int]:
+        """The bytes of the storage from its first element to the end of its last."""
+        low, high = self.layout.bounds
+        return low, high + self.dtype.itemsize if self.nbytes else low
+
+    @property
+    def borrows(self) -> bool:
+        return type(self.data) is torch.UntypedStorage
+
+    @property
+    def weight(self) -> int:
+        if self.data is None:
+            return super().weight
+        if self.borrows and self.depth:
+            return max(min(self.nbytes, self.data.nbytes()), _LIGHTEST_VIEW)
+        return self.nbytes
+
+    def fills(self, storage: Any) -> bool:
+        """Tell whether its elements are all that the storage holds."""
+        return bool(self.nbytes == storage.nbytes() and self.span == (0, self.nbytes))
+
+    def overlaps(self, other: "TorchValue") -> bool:
+        """Tell whether two values of one storage may have elements in common."""
+        return self.span[0] < other.span[1] and other.span[0] < self.span[1]
+
+    def secure(self) -> None:
+        """Copy the numbers out of the user's storage."""
+        if not self.borrows:
+            return
+        if not self._intact():
+            self.data = None
+        elif self.unscanned is not None:
+            with unobserved():
+                self.data = self._tensor().clone()
+        elif 0 in self.key[2]:  # A broadcast stays one.
+            once = tuple([slice(None if stride else 1) for stride in self.key[2]])
+            self.data = np.broadcast_to(self._read()[once].copy(), self.shape)
+        else:
+            self.data = self._read().copy("K")
+
+    def _read(self) -> NDArray[Any]:
+        if type(self.data) is np.ndarray:
+            return self.data.view()
+        if not self._intact():
+            raise self._not_kept()
+        if self.unscanned is not None:
+            with unobserved():
+                return np.asarray(adapt(self._tensor()).read())
+        if not (address := self.data.data_ptr()):  # Empty, or PyTorch's stand-in for zeros.
+            return np.zeros(self.shape, self.dtype)
+        # `Tensor.numpy()` would forbid resizing the user's storage for good.
+        memory: Any = _ANY_BYTES.from_address(address)
+        memory.owner = self.data
+        start = self.key[0] * self.dtype.itemsize
+        array: NDArray[Any] = np.ndarray(self.shape, self.dtype, memory, start, self.strides)
+        array = np.asarray(array.conj()) if self.key[4] else array
+        return np.asarray(-array) if self.key[5] else array
+
+    def _measure(self) -> float:
+        source, self.source = self.source, None
+        if source is not None and not source.hollow:
+            return source.peak
+        if not self.nbytes or not self._intact():
+            return 0.0
+        if self.unscanned is not None:
+            waiting, self.unscanned[:] = [self, *self.unscanned], []
+            scan_together(waiting)
+        elif self.borrows and self.size > _SCANNED_BY_TORCH and self.dtype.kind != "b":
+            scan_together([self])
+        return peak(self._read()) if self._peak is None else self._peak
+
+    def _intact(self) -> bool:
+        """Sharded training frees the storage of live tensors, and reading one would crash."""
+        if not self.borrows:
+            return True
+        last = self.key[0] + 1
+        for length, stride in zip(self.shape, self.key[2], strict=True):
+            last += (length - 1) * stride
+        return not self.nbytes or bool(last * self.dtype.itemsize <= self.data.nbytes())
+
+    def _tensor(self) -> Any:
+        if not self.borrows:
+            return self.data
+        offset, shape, strides, dtype, conjugate, negative = self.key
+        tensor = torch.empty(0, dtype=dtype, device=self.data.device)
+        tensor.set_(self.data, offset, shape, strides)
+        tensor = torch.conj_physical(tensor) if conjugate else tensor
+        return -tensor if negative else tensor
+
+
+def scan_together(values: Iterable[TorchValue]) -> None:
+    """Find peaks on the tensors' own devices, and wait for each device once."""
+    groups: dict[Any, dict[TorchValue, Any]] = {}
+    with unobserved():
+        for value in values:
+            held = value.data is not None and type(value.data) is not np.ndarray
+            if held and value._peak is None and value.nbytes and value._intact():
+                ends = _extremes(value._tensor())
+                groups.setdefault((ends.device, ends.dtype), {})[value] = ends
+        for group in groups.values():
+            pairs = torch.stack(list(group.values())).tolist()
+            for value, (low, high) in zip(group, pairs, strict=True):
+                value._peak = float(max(abs(low), abs(high)))
+
+
+def _extremes(tensor: Any) -> Any:
+    """Give the least and the greatest element, which are both NaN if any is."""
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor)
+    elif tensor.dtype not in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
+        tensor = tensor.float()
+    # In the order of memory, or `aminmax` would copy.
+    order = sorted(range(tensor.ndim), key=lambda axis: -tensor.stride(axis))
+    return torch.stack(torch.aminmax(tensor.permute(order)))
