@@ -52,7 +52,7 @@ class Debugger(Widget[Investigation]):
         layout = {key: options.pop(key) for key in ["layout"] if key in options}
         if not isinstance(trace, Investigation):
             trace = build(Investigation, trace, options)
-        self._followed = {"step": trace.step, "selected": trace.selected}
+        self._followed: Json = {"step": trace.step, "selected": trace.selected}
         super().__init__(trace, **self._followed, **layout)
 
     def answer(self, method: str, args: Json) -> object:

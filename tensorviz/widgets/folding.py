@@ -99,7 +99,7 @@ class Folder:
 
     def _common(self, steps: range) -> Path:
         ops = np.flatnonzero(np.bincount(self._ops[steps.start : steps.stop]))
-        levels = zip(*map(self._path, ops), strict=False)
+        levels = zip(*map(self._path, ops.tolist()), strict=False)
         return tuple(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
 
     def _path(self, op: int) -> Path:

@@ -58,7 +58,7 @@ class Health:
         known = heights[~np.isnan(heights)]
         low = math.floor(known.min()) if known.size else 0
         worst = self.level(range(count))
-        spoilt = np.flatnonzero(self.levels == worst) if worst > Level.HANDLED else []
+        spoilt = np.flatnonzero(self.levels == worst)
         return {
             "count": count,
             "heights": heights.astype(np.float32),
@@ -66,19 +66,21 @@ class Health:
             "levels": np.maximum.reduceat(self.levels, starts),
             "low": low,
             "high": max(low + 1, math.ceil(known.max(initial=low))),
-            "spoilt": len(spoilt) > 0
+            "spoilt": worst > Level.HANDLED
             and {"first": spoilt[0], "last": spoilt[-1], "kind": worst.name.lower()},
         }
 
 
-def tally(values: Sequence[Value]) -> str:
-    """Count the NaNs or else the Infs, as in `3 NaN`, as far as that is known without a replay."""
+def tally(values: Sequence[Value], most: float = math.inf) -> str:
+    """Count the NaNs or else the Infs, as in `3 NaN`, unless that means reading `most` elements."""
     bad = [value for value in values if not value.finite]
     if not bad:
         return ""
     kind, word = ("nan", "NaN") if any(math.isnan(v.peak) for v in bad) else ("inf", "Inf")
     if any(value.hollow for value in bad):
         return f"{word}?"
+    if sum(value.size for value in bad) > most:
+        return word
     count = sum(int(np.count_nonzero(value.where(kind))) for value in bad)
     return f"{count} {word}" if count else word
 

@@ -34,6 +34,7 @@ __all__ = ["Investigation"]
 
 _FIRST_ROWS, _MOST_ROWS = 40, 256
 _MOST_ORIGINS = 50
+_MOST_COUNTED = 2**21  # elements a row, so that a page of rows comes quickly
 _LONGEST_SOURCE = 120
 _LONGEST_FOLLOWED = 200
 
@@ -75,7 +76,7 @@ class Investigation(Presenter):
         self._near = 0  # the row around which the state holds rows
         self._visits = 0
         self._story = Statement()
-        self._tally = functools.cache(lambda number: tally(trace.steps[number].outputs))
+        self._tally = functools.cache(lambda number: tally(trace.steps[number].outputs, _MOST_COUNTED))
         self._inspected: tuple[Value, Viewer] | None = None
 
         if self.origins:
@@ -99,7 +100,7 @@ class Investigation(Presenter):
     @property
     def selected(self) -> Index | None:
         """The element of the step's output that is followed."""
-        return self.scene and self.scene.selected
+        return self.scene.selected if self.scene else None
 
     @property
     def origin(self) -> Origin | None:
@@ -165,7 +166,7 @@ class Investigation(Presenter):
     @property
     def hop(self) -> int | None:
         """The position on the trail of the step that is shown."""
-        return self.scene and self.trail.position(self.scene.step)
+        return self.trail.position(self.scene.step) if self.scene else None
 
     @property
     def level(self) -> Level:

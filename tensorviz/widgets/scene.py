@@ -228,7 +228,8 @@ def _grid(numbers: NDArray[Any], centre: Index | None, most: Sequence[int]) -> G
     """Colour by the window's whole range: here the outliers are what one looks for."""
     grid = grid_of(numbers, centre, most)
     spans = (slice(first, first + size) for first, size in zip(grid.start, grid.size, strict=True))
-    return grid_of(numbers, centre, most, colour_range(summary(numbers[(*spans, ...)]), False))
+    window: Any = (*spans, ...)
+    return grid_of(numbers, centre, most, colour_range(summary(numbers[window]), robust=False))
 
 
 def _describe(pane: Pane, outlines: list[Index]) -> Json:

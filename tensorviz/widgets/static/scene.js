@@ -42,7 +42,8 @@ import { createGrid } from "./grid.js";
 const CELL = 38;
 const LARGEST_CELL = 50;
 const LETTER = 6;
-const SMALLEST_CELL = 33;
+const SQUEEZE = 0.85;
+const CAPTION = 96;
 const SIGN = 30;
 const RULER = 24;
 
@@ -62,11 +63,13 @@ export function createScene(scene, { signal, width, tone, links, onRead, onFollo
   function light(linked) {
     for (const { pane, grid } of grids) {
       const own = hovered?.slot === pane.slot ? [hovered.index] : [];
-      grid.highlight(
-        hovered
-          ? [{ indices: [...own, ...(linked[pane.slot] ?? [])], outline: token("accent"), bold: true }]
-          : [{ indices: pane.outlines, outline: token("ink"), bold: true }],
-      );
+      const indices = hovered ? [...own, ...(linked[pane.slot] ?? [])] : pane.outlines;
+      // Cells have the same colours in both themes, and a dark frame would be lost on a zero.
+      const zeros = indices.filter((index) => grid.value(index)?.kind === "zero");
+      grid.highlight([
+        { indices, outline: token(hovered ? "accent" : "zero"), bold: true },
+        { indices: hovered ? [] : zeros, outline: token("bar") },
+      ]);
     }
   }
 
@@ -84,10 +87,12 @@ export function createScene(scene, { signal, width, tone, links, onRead, onFollo
     const note = pane.remark && h("div.tv-dbg-remark", pane.remark);
     const count = tally && pill(tally, tally.endsWith("NaN") ? "nan" : "posinf");
     if (!pane.grid) {
-      figure.append(h("div.tv-code.tv-muted", `${label} ${shape.join("×")}`), h("div.tv-dbg-absent", count, note));
+      figure.append(h("div.tv-code.tv-muted", `${label} · ${shape.join("×") || "scalar"}`), h("div.tv-dbg-absent", count, note));
       return figure;
     }
-    const title = h("button.tv-link.tv-dbg-open", { title: `Open in the inspector: ${about}`, onclick: () => onOpen(slot) }, label);
+    const windowed = pane.grid.size.some((size, axis) => size < shape[axis]);
+    const opener = { title: `Open in the inspector: ${about}`, onclick: () => onOpen(slot) };
+    const title = h("span", h("button.tv-link.tv-dbg-open", opener, label), " ", (windowed && count) || "·");
     const grid = createGrid(pane.grid, {
       signal,
       title,
@@ -102,8 +107,8 @@ export function createScene(scene, { signal, width, tone, links, onRead, onFollo
       },
     });
     grids.push({ pane, grid });
-    const windowed = pane.grid.size.some((size, axis) => size < shape[axis]);
-    figure.append(grid.element, h("div.tv-dbg-under", windowed && count, note));
+    figure.style.maxWidth = `${Math.max(parseFloat(grid.canvas.style.width), CAPTION)}px`;
+    figure.append(grid.element, note);
     return figure;
   }
 
@@ -148,9 +153,12 @@ function cellSize(sequence, width) {
     }
     const { size, shape, cells } = item.grid;
     for (const label of cells.labels ?? []) wanted = Math.max(wanted, label.length * LETTER + 4);
-    columns += (size.at(-1) ?? 1) * (size.at(-3) ?? 1);
+    const across = (size.at(-1) ?? 1) * (size.at(-3) ?? 1);
+    if (across > 2) columns += across;
+    else rest += CAPTION;
     rest += size.some((count, axis) => count < shape[axis]) ? RULER + 8 : 8;
   }
   const fitting = Math.floor((width - rest) / Math.max(columns, 1));
-  return Math.min(LARGEST_CELL, wanted, fitting < SMALLEST_CELL ? CELL : fitting);
+  const size = Math.min(LARGEST_CELL, wanted);
+  return fitting < size * SQUEEZE ? size : Math.min(size, fitting);
 }

@@ -31,7 +31,8 @@ import { clamp, h, latest, onWidth, pill } from "./dom.js";
 const ROW_HEIGHT = 25;
 const IN_SIGHT = 13;
 const SPARE = 8;
-const PAGE = 128;
+const PAGE = 256;
+const AHEAD = 80;
 const MOST_CACHED = 4096;
 // Browsers limit an element's height. A longer list scrolls in proportion.
 const TALLEST = 8_000_000;
@@ -51,6 +52,7 @@ export function createSteps({ signal, fetchRows, onStep, onFold }) {
   const drawn = new Map();
   let version = -1;
   let total = 0;
+  let resting = 0;
   /** @type {number | null} */
   let current = null;
   let clicked = false; // A row that was clicked should stay under the pointer.
@@ -67,18 +69,21 @@ export function createSteps({ signal, fetchRows, onStep, onFold }) {
     for (const [offset, row] of page.rows.entries()) rows.set(page.first + offset, row);
   }
 
-  /** Whether a row within `reach` of those in sight has yet to be fetched. */
-  const lacks = (/** @type {number} */ reach) => around(reach).some((row) => !rows.has(row));
+  /** Whether a row within some distance of those in sight has yet to be fetched. */
+  const lacks = (/** @type {number} */ distance) => around(distance).some((row) => !rows.has(row));
 
-  /** @param {number} reach */
-  function around(reach) {
-    const first = Math.max(0, firstInSight() - reach);
-    const stop = Math.min(total, firstInSight() + IN_SIGHT + 1 + reach);
+  /** @param {number} distance */
+  function around(distance) {
+    const first = Math.max(0, firstInSight() - distance);
+    const stop = Math.min(total, firstInSight() + IN_SIGHT + 1 + distance);
     return Array.from({ length: Math.max(0, stop - first) }, (_, offset) => first + offset);
   }
 
+  /** Rows are fetched ahead only once the user scrolls, so that the first view needs no kernel. */
+  const reach = () => (element.scrollTop === resting ? SPARE / 2 : AHEAD);
+
   const fetch = latest(async () => {
-    if (!lacks(SPARE)) return;
+    if (!lacks(reach())) return;
     const page = await fetchRows(firstInSight() + (IN_SIGHT >> 1) - PAGE / 2, PAGE);
     store(page);
     if (page.version === version) draw();
@@ -103,7 +108,7 @@ export function createSteps({ signal, fetchRows, onStep, onFold }) {
       node.setAttribute("aria-selected", String(position === current));
       next = node;
     }
-    if (element.clientWidth && !owed && lacks(SPARE / 2)) fetch();
+    if (element.clientWidth && !owed && lacks(reach())) fetch();
   }
 
   /**
@@ -147,6 +152,7 @@ export function createSteps({ signal, fetchRows, onStep, onFold }) {
     const near = !centre && top > seen - 2 * ROW_HEIGHT && top < seen + height + ROW_HEIGHT;
     const least = clamp(seen, top + 2 * ROW_HEIGHT - height, top - ROW_HEIGHT);
     element.scrollTop = (near ? least : top - (IN_SIGHT >> 1) * ROW_HEIGHT) / pace();
+    resting = element.scrollTop;
   }
   onWidth(element, () => (owed && reveal(true), draw()), signal);
 
