@@ -125,7 +125,7 @@ def _rewrite(path: _Path, code: CodeType) -> CodeType:
     else:
         node.body = [rewriter.visit(statement) for statement in node.body]
     twins = [twin for twin in _compile(path, node, code) if rewriter.rewrote(twin)]
-    return rewriter.link(twins[-1]) if twins else code
+    return rewriter.link(twins[-1]).replace(co_flags=code.co_flags) if twins else code
 
 
 def _compile(path: _Path, node: ast.AST, like: CodeType) -> list[CodeType]:

@@ -22,7 +22,7 @@ _LIBRARY_DEPTH = 4
 _Found = tuple[str, Any]
 
 # Traces may nest or run side by side: the last one to let go of a function restores it.
-_swaps: dict[FunctionType, tuple[CodeType, CodeType, set[int]]] = {}
+_swaps = weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, CodeType, set[int]]]()
 _swaps_lock = threading.RLock()
 
 
@@ -31,15 +31,18 @@ class Instrumenter:
 
     def __init__(self, user_code: UserCode) -> None:
         self.user_code = user_code
-        self.traced: dict[FunctionType, bool] = {}
+        # Weak, so that a closure and what it holds die when they would have.
+        self.traced = weakref.WeakKeyDictionary[FunctionType, bool]()
         self._seen: dict[int, Any] = {}  # classes and code, held so that their ids stay theirs
         self._older: dict[int, tuple[Any, str]] = {}
 
     def instrument(self, function: FunctionType) -> bool:
         """Make a function report, if it is the user's and its source can be had."""
-        if function not in self.traced:
+        if not self.user_code[function.__code__.co_filename]:
+            return False
+        if (traced := self.traced.get(function)) is None:
             self.discover(self._swap(function), older=True)
-        return self.traced.get(function, False)
+        return traced or self.traced[function]
 
     def is_users(self, cls: type) -> bool:
         """Tell whether a class has methods of the user's, and make those report."""
@@ -67,7 +70,7 @@ class Instrumenter:
 
     def restore(self) -> None:
         """Give every function its own code back."""
-        for function in self.traced:
+        for function in list(self.traced):
             self._restore(function)
         self.traced.clear()
         self._seen.clear()
@@ -78,8 +81,10 @@ class Instrumenter:
                 original, twin, holders = _swaps[function]
                 holders.discard(id(self))
                 if not holders:
-                    if function.__code__ is twin:
+                    if (code := function.__code__) is twin:
                         function.__code__ = original
+                    elif code.co_consts is twin.co_consts:  # As `types.coroutine` leaves it.
+                        function.__code__ = original.replace(co_flags=code.co_flags)
                     del _swaps[function]
 
     def _swap(self, function: FunctionType) -> list[_Found]:
@@ -94,20 +99,12 @@ class Instrumenter:
                 return []
             _swaps.setdefault(function, (code, twin, set()))[2].add(id(self))
             function.__code__ = twin
-        if len(self.traced) % 2**12 == 0:
-            self._drop_closures()
         if id(code) in self._seen:
             return [(name, each) for name, each in _enclosed(function) if callable(each)]
         self._seen[id(code)] = code
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         named = self.named_in(code, function.__globals__)
         return [*named, *_enclosed(function), *(("", each) for each in defaults)]
-
-    def _drop_closures(self) -> None:
-        """Let go of functions made in a loop. Any that is called again is swapped again."""
-        for function in [f for f, traced in self.traced.items() if traced and _is_local(f)][:-256]:
-            self._restore(function)
-            del self.traced[function]
 
     def named_in(self, code: CodeType, namespace: dict[str, Any]) -> list[_Found]:
         """Give the globals that code names. Plain functions wait until they are called."""
@@ -221,10 +218,6 @@ def _enclosed(function: FunctionType) -> Iterator[_Found]:
             yield name, cell.cell_contents
         except ValueError:  # Not assigned yet.
             continue
-
-
-def _is_local(function: FunctionType) -> bool:
-    return "<locals>" in function.__qualname__
 
 
 def _holds_numbers(sequence: Any) -> bool:

@@ -15,7 +15,7 @@ from numpy import ndarray
 from numpy.typing import NDArray
 
 from tensorviz.ops import Node, Op, has_rule, identify
-from tensorviz.tracing.callees import ITERATING, is_lasting, name_of, unbind
+from tensorviz.tracing.callees import ITERATING, is_lasting, name_of, package_of, unbind
 from tensorviz.tracing.frameworks import RECORDERS, Framework, framework_of
 from tensorviz.tracing.hooks import HOOKS, Mark
 from tensorviz.tracing.kinds import KIND, TENSORS, Kind, array_in, is_container, is_stateless
@@ -197,7 +197,8 @@ class Listener:
     def show(self, *objects: Any) -> None:
         """Note that these are being turned into text."""
         for x in objects:
-            if value := self.recorder.current(x):
+            framework = KIND[type(x)] is FRAMEWORK and self.frameworks.get(str(framework_of(type(x))))
+            if value := (framework or self.recorder).current(x):
                 value.shown = True
 
     def iterate(self, mark: Mark, iterable: Any) -> Any:
@@ -220,6 +221,7 @@ class Listener:
             return known[1:]
         name, cls = name_of(callee), callee if isinstance(callee, type) else type(callee)
         framework = framework_of(cls) or RECORDERS.get(name.partition(".")[0])
+        framework = framework or RECORDERS.get(package_of(callee))  # such as `jax.grad(f)`
         self._instrumenter.discover([("", callee)])
         if (
             type(callee) is FunctionType
@@ -234,7 +236,7 @@ class Listener:
                 base for base in cls.__mro__ if base is object or "__call__" in vars(base)
             )
             name = "" if cls is callee or self._instrumenter.is_users(runner) else name
-        if is_lasting(callee):
+        if is_lasting(callee) and not getattr(callee, "__closure__", None):
             if len(self._names) > 2**12:
                 self._names.clear()
             self._names[id(callee)] = (callee, name, framework)

@@ -11,6 +11,7 @@ import textwrap
 import threading
 import traceback
 import warnings
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
@@ -156,6 +157,22 @@ def test_what_outlives_the_trace_is_plain():
     assert double.__code__.co_code == program()[0].__code__.co_code
     assert list(generator) == [1, 2, 3]
     assert len(trace.steps) == count
+
+
+def test_objects_die_when_they_would():
+    def program():
+        x = np.ones(3)
+        scale = (lambda held: lambda by: held * by)(x)
+        scale(2)
+        alive = weakref.ref(x)
+        del x, scale
+        return alive() is None
+
+    trace = tv.trace(program)
+    assert trace.result
+    steps = weakref.ref(trace.steps)
+    del trace
+    assert steps() is None
 
 
 def test_numba_compiles_during_a_trace():
