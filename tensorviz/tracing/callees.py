@@ -2,14 +2,14 @@
 
 import functools
 from collections import deque
-from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from tensorviz.tracing.kinds import KIND, Kind, attributes
 
-__all__ = ["ITERATING", "is_lasting", "name_of", "unbind"]
+__all__ = ["ITERATING", "is_lasting", "name_of", "package_of", "unbind"]
 
 ITERATING = frozenset(
     f"builtins.{name}"
@@ -83,6 +83,15 @@ def name_of(function: Any) -> str:
     if module == "tensorviz.core.tensor":
         return f"tensorviz.{named.__qualname__}"
     return "" if name in _SHAPE_ONLY or module.startswith(_LOOKING) else name
+
+
+def package_of(x: Any) -> str:
+    """Name the package that an object's code is in, even if it borrows a wrapped function's name."""
+    if type(x) is FunctionType:
+        module = x.__globals__.get("__name__")
+    else:
+        module = (x if issubclass(type(x), type) else type(x)).__module__
+    return str(module).partition(".")[0]
 
 
 def is_lasting(function: Any) -> bool:

@@ -46,6 +46,10 @@ class LibraryCall:
         self._outer: LibraryCall | None = recorder.library
         recorder.library = self
 
+    @property
+    def step(self) -> Step:
+        return self._step
+
     def hear_return(self, result: Any, frame: FrameType) -> None:
         """Take a bad result that a callback hands to the library as one more input."""
         caller = frame.f_back

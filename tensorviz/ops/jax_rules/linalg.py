@@ -42,7 +42,9 @@ def _from_diagonals(site: Site, *operands: Any, **_: Any) -> Wiring:
 
 @primitive("cholesky eigh tridiagonal")
 def _from_triangle(site: Site, a: Any, *, lower: bool = True, **_: Any) -> Wiring:
-    return site.wire(Masked(_per_matrix(site, a), [_triangle(site, a, lower)]), a)
+    wiring = site.wire(Masked(_per_matrix(site, a), [_triangle(site, a, lower)]), a)
+    # The kernel works in place, and may leave the other triangle as it was.
+    return wiring | site.elementwise(a) if site.shape == site.shape_of(a) else wiring
 
 
 @primitive("triangular_solve")

@@ -1,12 +1,23 @@
 """Convolution, pooling and the gradients of pooling."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorviz.ops.families import Composed, Family, Movement, Scatter, Shape, Transpose, Windows
+from tensorviz.ops.families import (
+    Composed,
+    Family,
+    Lanes,
+    Masked,
+    Movement,
+    Scatter,
+    Shape,
+    Transpose,
+    Windows,
+)
 from tensorviz.ops.jax_rules.naming import primitive
 from tensorviz.ops.site import Site, Unsure
 from tensorviz.ops.wiring import Wiring
@@ -35,20 +46,27 @@ def _convolve(site: Site, x: Any, w: Any, **options: Any) -> Wiring:
             [site.shape_of(x)], lambda x: np.concatenate(np.split(x.transpose(x_axes), batches), 1)
         )
         shape = x_move.shape
-    windows = Windows(
-        shape,
-        result,
-        weight[2:],
-        options["window_strides"],
-        [low for low, _ in options["padding"]],
-        options["rhs_dilation"],
-        weight=weight,
-        groups=options["feature_group_count"] * batches,
+    sliding = partial(
+        Windows,
+        result=result,
+        size=weight[2:],
+        stride=options["window_strides"],
+        padding=[low for low, _ in options["padding"]],
+        dilation=options["rhs_dilation"],
         spread=options["lhs_dilation"],
-        padded_taps=True,
     )
+    groups = options["feature_group_count"] * batches
+    windows = sliding(shape, weight=weight, groups=groups, padded_taps=True)
     moved = x_move or w_move or after
-    return site.wire(Composed(windows, [x_move, w_move], after) if moved else windows, x, w)
+    wiring = site.wire(Composed(windows, [x_move, w_move], after) if moved else windows, x, w)
+    if groups == 1 or not (bad := site.where(x, "nan") | site.where(x, "inf")).any():
+        return wiring
+    # XLA may compute groups as one convolution whose other weights are 0, and 0 * NaN is NaN.
+    reached = wiring.forward([tensor.where("nan") for tensor in site.call.inputs])
+    mixed = Lanes(shape, 1, (*result[:2], *shape[2:]))
+    leak = Composed(sliding(mixed.shape), [Composed(mixed, [x_move])], after)
+    spoiled = site.call.outputs[0].where("nan") & ~reached
+    return wiring | site.wire(Masked(leak, [bad], spoiled), x)
 
 
 @primitive("reduce_window_sum:sum reduce_window_max:max_pool reduce_window_min:min")

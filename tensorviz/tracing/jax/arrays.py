@@ -30,7 +30,7 @@ class JaxArrays:
         self.recording = True
         self._recorder = recorder
         self._known: dict[int, Value] = {}
-        self._hosted: dict[int, tuple[ref[Any], Value]] = {}
+        self._hosted: dict[int, tuple[Value, ref[Any]]] = {}
         self._older = {id(x): ref(x) for x in jax.live_arrays()}
         self._prune_at = _FEWEST_PRUNED
 
@@ -52,21 +52,35 @@ class JaxArrays:
         return value
 
     def operand(self, x: Any, place: Place, literal: bool = False) -> Any:
-        """Give a value for a primitive's operand, or a number, or `None` for a key or a token."""
+        """Give a value for a primitive's operand, or a number, or `None` for a key or a token.
+
+        A scalar that is a `literal` comes from inside a jaxpr, and not from the user's call.
+        """
         if type(x) is ARRAY:
             return self.value(x, place)
-        if isinstance(x, np.ndarray) and x.ndim:
-            return self._from_host(x, place) if is_numeric(x.dtype) else None
+        if isinstance(x, int):
+            return x if type(x) is bool else int(x)
         if isinstance(x, float | complex):
             number = float(x) if isinstance(x, float) else complex(x)
-        elif isinstance(x, int):
-            return x if type(x) is bool else int(x)
-        elif isinstance(x, np.ndarray | np.generic) and is_numeric(x.dtype):
-            number = np.asarray(x)[()]
-        else:
+        elif not isinstance(x, np.ndarray | np.generic) or not is_numeric(x.dtype):
             return None
+        elif (known := self._hosted.get(id(x))) and known[0].data is not None:
+            return known[0]
+        elif x.ndim:
+            return self._host(x, self._from_host(x, place))
+        else:
+            number = np.asarray(x)[()]
         with np.errstate(all="ignore"):
             return self.crossings.scalar(number, place, literal) or number
+
+    def admit(self, x: Any, place: Place) -> Any:
+        """Give what stands for an argument in a jaxpr, where a followed float needs an identity."""
+        scalar = type(x) is not ARRAY and not getattr(x, "ndim", 0)
+        if scalar and isinstance(value := self.operand(x, place), Value):
+            with np.errstate(all="ignore"):
+                x = np.array(x, x.dtype)
+            self._host(x, value)
+        return x
 
     def capture(self, x: Any) -> Value:
         return self._recorder.arrays.capture(np.asarray(x))
@@ -93,14 +107,14 @@ class JaxArrays:
         return value
 
     def _from_host(self, x: Any, place: Place) -> Value:
-        """A jaxpr's constant comes again on each turn of a loop, so it is looked up only once."""
-        held, value = self._hosted.get(id(x), (None, None))
-        if held is not None and value is not None and held() is x and value.data is not None:
-            return value
         value = self.crossings.tensor(x, place)
         if value is None:
             value = self.capture(x)
             self._recorder.introduce(x, value, place)
-        hosted = self._hosted
-        hosted[id(x)] = (ref(x, lambda _, key=id(x): hosted.pop(key, None)), value)  # type: ignore[misc]
+        return value
+
+    def _host(self, x: Any, value: Value) -> Value:
+        """Remember JAX's own copy of a NumPy array, which comes again on each turn of a loop."""
+        key, hosted = id(x), self._hosted
+        hosted[key] = (value, ref(x, lambda _: hosted.pop(key, None)))
         return value

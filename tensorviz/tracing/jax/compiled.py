@@ -43,7 +43,7 @@ class CompiledCalls:
     def __init__(
         self, recorder: Recorder, arrays: JaxArrays, primitives: Primitives, sites: Sites
     ) -> None:
-        self.interpreter = Interpreter(primitives, arrays, sites)
+        self._interpreter = Interpreter(primitives, arrays, sites)
         self._recorder = recorder
         self._arrays = arrays
         self._primitives = primitives
@@ -73,10 +73,11 @@ class CompiledCalls:
         return results
 
     def _interpret(self, primitive: Any, args: Any, params: Params, site: Site) -> Sequence[Any]:
+        args = [self._arrays.admit(x, site.place) for x in args]
         if not (jax.config.jax_debug_nans or jax.config.jax_debug_infs):
-            return self.interpreter.run(primitive, args, params, site)
+            return self._interpreter.run(primitive, args, params, site)
         with jax.debug_nans(False), jax.debug_infs(False):  # They see only a call's results.
-            return self.interpreter.run(primitive, args, params, site)
+            return self._interpreter.run(primitive, args, params, site)
 
     def _run_once(self, primitive: Any, args: Any, params: Params, site: Site) -> list[Any]:
         results = self._interpret(primitive, args, params, site)
@@ -136,16 +137,18 @@ def _nature(jaxpr: Any) -> _Nature:
         for equation in jaxpr.eqns:
             name, inner = equation.primitive.name, list(jaxprs_in_params(equation.params))
             effects |= "callback" in name or any(_nature(each).effects for each in inner)
-            same_type = name == "convert_element_type" and (
-                not equation.invars[0].aval.shape
-                and equation.invars[0].aval.weak_type
-                or equation.invars[0].aval.dtype == equation.params["new_dtype"]
-            )
-            if name not in _EXACT and not same_type:
+            if name not in _EXACT and not _only_retypes(equation):
                 # XLA also rewrites an op on a constant, as it does x / 3 to x * (1 / 3).
                 roundings += 2 if inner or any(hasattr(v, "val") for v in equation.invars) else 1
         nature = _NATURES[jaxpr] = _Nature(effects, roundings)
     return nature
+
+
+def _only_retypes(equation: Any) -> bool:
+    if equation.primitive is not lax.convert_element_type_p:
+        return False
+    aval = equation.invars[0].aval
+    return bool(aval.dtype == equation.params["new_dtype"] or (aval.weak_type and not aval.shape))
 
 
 def _stands_in(results: Sequence[Any], args: Sequence[Any], params: Params) -> bool:

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from tensorviz.core.errors import NotKeptError
 from tensorviz.core.probes import peak
 from tensorviz.ops.call import Operand
+from tensorviz.tracing.callees import package_of
 from tensorviz.tracing.foreign import numbers_of
 from tensorviz.tracing.kinds import KIND, Kind, array_in, contents
 from tensorviz.tracing.operands import Operands
@@ -32,6 +33,7 @@ Array = NDArray[Any]
 
 _MOST_OFFERS = 64
 _DEEPEST = 3
+_MOST_AXES = 64
 
 
 class _Offer(NamedTuple):
@@ -40,8 +42,9 @@ class _Offer(NamedTuple):
     array: "weakref.ref[Array] | None" = None
 
 
-def is_jax(cls: type) -> bool:
-    return str(cls.__module__).startswith(("jax.", "jaxlib."))
+def is_jax(x: Any) -> bool:
+    """Tell whether an object, a class or a function is JAX's own."""
+    return package_of(x) in ("jax", "jaxlib")
 
 
 class Crossings:
@@ -55,28 +58,47 @@ class Crossings:
         recorder = self._recorder
         for x in arguments:
             kind = KIND[type(x)]
-            if kind is Kind.PLAIN or (kind is Kind.FRAMEWORK and is_jax(type(x))):
+            if kind is Kind.PLAIN or (kind is Kind.FRAMEWORK and is_jax(x)):
                 continue
             if (array := array_in(x)) is not None:
                 self._tensors.append(_Offer(place, recorder.current(array), weakref.ref(array)))
                 value = recorder.current(array) if not array.ndim else None
-            elif kind is Kind.SEQUENCE and _holds_floats(x):
-                value = self._list(x, place) if type(x) is list else None
-                self.offer(place, () if value else contents(x, _MOST_OFFERS), depth + 1)
             elif kind is Kind.SEQUENCE or kind is Kind.MAPPING:
                 self.offer(place, contents(x, _MOST_OFFERS * (depth < _DEEPEST)), depth + 1)
                 continue
             else:
                 value = recorder.value(x, place)
-            if value and value.shape:
-                self._tensors.append(_Offer(place, value))
-            elif value:
-                self._scalars.append((place, value))
+            if value:
+                self._add(place, value)
+
+    def offer_list(self, place: Place, items: Any) -> None:
+        """Note a nested list that JAX is about to make one array of, with NumPy's help."""
+        try:
+            array = np.array(items) if _is_plain_data(items) else None
+        except ValueError:  # It is ragged.
+            return
+        if array is None or array.dtype.kind not in "fc":
+            return
+        operands = Operands(self._recorder, place)
+        encoded = operands.encode(items)
+        if isinstance(encoded, Operand):
+            self._add(place, operands.inputs[0])
+        else:
+            step = HiddenStep(place, "numpy.array", (encoded,), NO_KEYWORDS, operands.inputs)
+            self._add(place, self._make(step, array))
+
+    def returned(self, place: Place, source: Value, result: Any) -> None:
+        """Note that a NumPy array or a float came of a JAX array, if it has the same numbers."""
+        recorder = self._recorder
+        host = KIND[type(result)] in (Kind.ARRAY, Kind.SCALAR, Kind.FLOAT)
+        if host and not recorder.current(result) and _casts_to(source, np.asarray(result)):
+            step = Step(place, "jax.convert_element_type", (Operand(0),), NO_KEYWORDS, (source,))
+            recorder.record(step, [result])
 
     def scalar(self, number: Any, place: Place, literal: bool) -> Value | None:
         """Give the followed scalar that this one is. A `literal` was frozen into a jaxpr."""
         finite = number - number == 0
-        if not self._scalars or (literal and finite):
+        if literal and finite:
             return None
         for offered, value in reversed(self._scalars):
             here = offered.line == place.line and offered.file == place.file
@@ -84,7 +106,9 @@ class Crossings:
                 break
             if _casts_to(value, np.asarray(number)) and (here or (not literal and _runs(offered))):
                 return value
-        return None
+        library = None if finite or literal else self._recorder.library
+        passed = library.step.inputs if library and _runs(library.step.place) else ()
+        return next((value for value in passed if _casts_to(value, np.asarray(number))), None)
 
     def tensor(self, numbers: Array, place: Place) -> Value | None:
         """Give the value of these numbers, if they came from a tensor that the trace can name."""
@@ -106,9 +130,7 @@ class Crossings:
             return found[0]
         else:
             step = Step(place, "jax.convert_element_type", (Operand(0),), NO_KEYWORDS, found[:1])
-        step.outputs = (recorder.arrays.capture(numbers),)
-        recorder.history.add(step)
-        return step.outputs[0]
+        return self._make(step, numbers)
 
     def copy(self, source: Value, value: Value, place: Place) -> None:
         """Note that a value has the numbers of another."""
@@ -143,20 +165,14 @@ class Crossings:
             array.base is not None and older_name(array.base) is not None
         )
 
-    def _list(self, items: list[Any], place: Place) -> Value | None:
-        """Make one tensor of a list of Python floats, if any is followed or is not finite."""
-        try:
-            array = np.array(items) if _only_numbers(items) else None
-        except ValueError:  # It is ragged.
-            return None
-        if array is None or array.dtype.kind not in "fc":
-            return None
-        operands = Operands(self._recorder, place)
-        encoded = operands.encode(items)
-        if isinstance(encoded, Operand):
-            return operands.inputs[0]
-        step = HiddenStep(place, "numpy.array", (encoded,), NO_KEYWORDS, operands.inputs)
-        step.outputs = (self._recorder.arrays.capture(array),)
+    def _add(self, place: Place, value: Value) -> None:
+        if value.shape:
+            self._tensors.append(_Offer(place, value))
+        else:
+            self._scalars.append((place, value))
+
+    def _make(self, step: Step, numbers: Array) -> Value:
+        step.outputs = (self._recorder.arrays.capture(numbers),)
         self._recorder.history.add(step)
         return step.outputs[0]
 
@@ -180,15 +196,7 @@ def _runs(place: Place) -> bool:
     return any((f.f_code.co_filename, line) == (place.file, place.line) for f, line in frames)
 
 
-def _holds_floats(items: Any) -> bool:
-    for _ in range(_MOST_OFFERS):
-        if not items or KIND[type(items[0])] is not Kind.SEQUENCE:
-            break
-        items = items[0]
-    return any(KIND[type(x)] in (Kind.FLOAT, Kind.SCALAR) for x in contents(items, _MOST_OFFERS))
-
-
-def _only_numbers(items: Any, depth: int = 0) -> bool:
+def _is_plain_data(items: Any, depth: int = 0) -> bool:
     if KIND[type(items)] is Kind.SEQUENCE:
-        return depth < _MOST_OFFERS and all(_only_numbers(item, depth + 1) for item in items)
-    return KIND[type(items)] in (Kind.FLOAT, Kind.SCALAR) or type(items) in (int, bool)
+        return depth < _MOST_AXES and all(_is_plain_data(item, depth + 1) for item in items)
+    return KIND[type(items)] in (Kind.FLOAT, Kind.SCALAR, Kind.ARRAY) or type(items) in (int, bool)

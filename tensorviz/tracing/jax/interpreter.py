@@ -18,7 +18,7 @@ from tensorviz.tracing.jax.primitives import Primitives
 from tensorviz.tracing.jax.sites import Mode, Site, Sites
 from tensorviz.tracing.jax.steps import PrimitiveStep
 
-__all__ = ["Interpreter"]
+__all__ = ["OPENED", "Interpreter"]
 
 Arrays = Sequence[Any]
 Params = Mapping[str, Any]
@@ -29,6 +29,7 @@ _CALLS = {
     **dict.fromkeys(("call", "closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
     "custom_vmap_call": "call",
 }
+OPENED = frozenset({*_CALLS, "scan", "while", "cond", "custom_linear_solve"})
 _CONVERTING = (lax.convert_element_type_p.name, "stage")
 
 
@@ -41,7 +42,6 @@ class _Line(NamedTuple):
     reads: list[int]
     writes: list[int]
     frees: list[int]
-    literals: bool
 
 
 class _Plan(NamedTuple):
@@ -63,12 +63,8 @@ class Interpreter:
             "custom_linear_solve": self._solve,
         }
 
-    def opens(self, primitive: Any) -> bool:
-        """Tell whether a primitive holds a jaxpr that can be run in its place."""
-        return primitive.name in _CALLS or primitive.name in self._flows
-
     def run(self, primitive: Any, args: Arrays, params: Params, site: Site) -> Arrays:
-        """Run the insides of a primitive that `opens`."""
+        """Run the insides of a primitive that is one of `OPENED`."""
         if primitive.name in _CALLS:
             return self._call(params[_CALLS[primitive.name]], args, site)
         turn = self._primitives.turn
@@ -85,14 +81,14 @@ class Interpreter:
             plans[outer.mode] = _plan(jaxpr, self._sites.of_equations(jaxpr, outer.mode))
         slots, lines, results = plans[outer.mode]
         slots = [*args, *slots[len(args) :]]
-        for primitive, params, site, reads, writes, frees, literals in lines:
+        for primitive, params, site, reads, writes, frees in lines:
             given, site = [slots[slot] for slot in reads], site.over(outer)
-            if self.opens(primitive):
+            if primitive.name in OPENED:
                 made = self.run(primitive, given, params, site)
             elif primitive.name in _CONVERTING and (x := self._as_is(given[0], params, site)):
                 made = x
             else:
-                made = self._primitives.run(primitive, given, params, site, literals)
+                made = self._primitives.run(primitive, given, params, site, literals=True)
             for slot, x in zip(writes, made, strict=True):
                 slots[slot] = x
             for slot in frees:
@@ -108,7 +104,7 @@ class Interpreter:
             return (x,)
         if type(x) is ARRAY or np.ndim(x) or not jnp.issubdtype(dtype, jnp.floating):
             return ()
-        number = self._arrays.operand(x, site.place)
+        number = self._arrays.operand(x, site.place, literal=True)
         if not isinstance(number, int | float | np.floating | np.integer):
             return ()
         with np.errstate(all="ignore"):
@@ -215,7 +211,6 @@ def _plan(jaxpr: Any, sites: list[Site]) -> _Plan:
             [*map(slot, equation.invars)],
             [*map(slot, equation.outvars)],
             [],
-            Literal in map(type, equation.invars),
         )
         for equation, site in zip(jaxpr.eqns, sites, strict=True)
     ]

@@ -5,7 +5,9 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import jaxprs_in_params
 
+from tensorviz.ops import has_rule
 from tensorviz.tracing.jax.arrays import ARRAY, JaxArrays
 from tensorviz.tracing.jax.selecting import Selections
 from tensorviz.tracing.jax.sites import Site
@@ -37,7 +39,11 @@ class Primitives:
     ) -> Sequence[Any]:
         """Give the primitive's results. With `literals`, its scalars were frozen into a jaxpr."""
         step = self.begin(f"jax.{primitive.name}", args, params, site, literals)
-        results = primitive.impl(*args, **params)
+        if primitive.name == "shard_map":  # Only compiled code can run it.
+            bound = primitive.get_bind_params(params)
+            results = jax.jit(lambda *args: primitive.bind(*args, **bound))(*args)
+        else:
+            results = primitive.impl(*args, **params)
         results = results if primitive.multiple_results else (results,)
         self.finish(step, results)
         return results
@@ -69,6 +75,8 @@ class Primitives:
             elif x is None and isinstance(args[number], jax.Ref):
                 doubt = "it may already have been in the Ref, whose writes are not followed"
         step = PrimitiveStep(site, self.turn, name, tuple(operands), params, inputs + extra)
+        if not has_rule(name) and any(jaxprs_in_params(params)):
+            doubt = "it was born somewhere inside this call, whose ops could not be run one by one"
         if doubt:
             step.doubt = doubt
         self._recorder.running = step

@@ -20,8 +20,10 @@ from tensorviz.tracing.hooks import HOOKS
 from tensorviz.tracing.jax.arrays import ARRAY, JaxArrays
 from tensorviz.tracing.jax.compiled import CompiledCalls
 from tensorviz.tracing.jax.crossing import is_jax
+from tensorviz.tracing.jax.interpreter import OPENED
 from tensorviz.tracing.jax.primitives import Primitives
 from tensorviz.tracing.jax.sites import Mode, Site, Sites
+from tensorviz.tracing.kinds import KIND, Kind
 from tensorviz.tracing.listener import Listener
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.steps import NO_KEYWORDS, OpaqueStep, Step
@@ -31,7 +33,9 @@ __all__ = ["JaxRecorder"]
 
 # These refuse to run unless JAX's own evaluator is in place.
 _TOP_LEVEL_ONLY = (jax.set_mesh, jax.sharding.get_mesh)
-_TO_PYTHON = {"item": "numpy.ndarray.item", "tolist": "numpy.ndarray.tolist"}
+_LEAF_BY_LEAF = (jax.device_get, jax.tree.map, jax.tree_util.tree_map)
+_TO_PYTHON = ("item", "tolist")
+_MAKING = ("array", "asarray")
 _NOWHERE = Site(Place("<unknown>", 0, (1, 0, 1, 0), "", ()))
 
 
@@ -121,19 +125,8 @@ class JaxRecorder(Framework):
         self._latest = Site(place)
         given = (*args, *kwargs.values()) if kwargs else args
         self._arrays.crossings.offer(place, given)
-        if type(op) is not str:
-            callee, bound, preset = unbind(op)
-            if any(callee is each for each in _TOP_LEVEL_ONLY):
-                self._step_aside()
-                return lambda _: self._take_over()
-            if type(callee) is jax.stages.Compiled:
-                return partial(self._finish_opaque, self._begin_opaque(place, given))
-            self._arrays.crossings.offer(place, bound)
-            if bound and type(bound[0]) is ARRAY and callee.__name__.strip("_") in _TO_PYTHON:
-                name = _TO_PYTHON[callee.__name__.strip("_")]
-                return self._leave(place, name, callee, bound + args, kwargs)
-            if not is_jax(type(callee)) and not (name := name_of(callee)).startswith("jax"):
-                return self._leave(place, name, callee, bound + args, {**preset, **kwargs})
+        if type(op) is not str and (finish := self._begin_call(place, op, args, kwargs)):
+            return finish
         self.recorder.running = _Attempt(place, op, given)
         return self._end_attempt
 
@@ -144,7 +137,7 @@ class JaxRecorder(Framework):
         site = site if site.place else site.over(self._latest)
         self._busy = True
         try:
-            if self._compiled.interpreter.opens(primitive):
+            if primitive.name in OPENED:
                 results: Sequence[Any] = self._compiled.run(primitive, args, params, site)
             else:
                 results = self._primitives.run(primitive, args, params, site)
@@ -154,6 +147,40 @@ class JaxRecorder(Framework):
             if (value := self._arrays.current(x)) and (step := self.recorder.history.maker(value)):
                 step.by_name = site.mode is not Mode.DIFFERENTIATED
         return results
+
+    def _begin_call(
+        self, place: Place, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Finish | None:
+        """See to the calls that take numbers into or out of JAX with no primitive."""
+        callee, bound, preset = unbind(function)
+        crossings, name = self._arrays.crossings, getattr(callee, "__name__", "").strip("_")
+        args, kwargs = bound + args, {**preset, **kwargs}
+        if not is_jax(callee):
+            return self._leave(place, name_of(callee), callee, args, kwargs)
+        crossings.offer(place, (*bound, *preset.values()))
+        if name in _TO_PYTHON and bound and type(bound[0]) is ARRAY:
+            return self._leave(place, f"numpy.ndarray.{name}", callee, args, kwargs)
+        if (
+            args
+            and type(args[0]) in (list, tuple)
+            and (name in _MAKING or isinstance(callee, type))
+        ):
+            crossings.offer_list(place, args[0])
+        elif any(callee is each for each in _TOP_LEVEL_ONLY):
+            self._step_aside()
+            return lambda _: self._take_over()
+        elif type(callee) is jax.stages.Compiled:
+            return partial(self._finish_opaque, self._begin_opaque(place, (args, kwargs)))
+        elif args and any(callee is each for each in _LEAF_BY_LEAF):
+            return partial(self._finish_fetching, place, args[-1])
+        return None
+
+    def _finish_fetching(self, place: Place, given: Any, result: Any) -> None:
+        results = jax.tree.leaves(result)
+        if any(KIND[type(x)] is not Kind.FRAMEWORK for x in results):
+            for x, fetched in zip(jax.tree.leaves(given), results, strict=False):
+                if value := self.value(x, place):
+                    self._arrays.crossings.returned(place, value, fetched)
 
     def _take_over(self) -> None:
         if core.trace_ctx.trace is core.eval_trace:
