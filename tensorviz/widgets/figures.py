@@ -194,8 +194,10 @@ class _Lettering(Artist):
     def draw(self, renderer: Any) -> None:
         left, top, width, height = self._box
         rows, columns, _ = self._colours.shape
-        corners: Any = self.get_transform().transform([(left, top), (left + width, top + height)])
-        xs, ys = np.linspace(*corners[:, 0], columns + 1), np.linspace(*corners[:, 1], rows + 1)
+        (x0, y0), (x1, y1) = self.get_transform().transform(
+            [(left, top), (left + width, top + height)]
+        )
+        xs, ys = np.linspace(x0, x1, columns + 1), np.linspace(y0, y1, rows + 1)
         point = renderer.points_to_pixels(1)
         cell = abs(xs[1] - xs[0]) / point, abs(ys[1] - ys[0]) / point
         if min(cell) < _SMALLEST_RULED / 2:

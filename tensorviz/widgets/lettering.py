@@ -95,7 +95,7 @@ def _box(em: float) -> tuple[int, int]:
 @functools.lru_cache(maxsize=4096)
 def _glyph(letter: str, em: float, weight: Any, phase: int) -> NDArray[np.uint8]:
     side, pad = _box(em)
-    renderer: Any = RendererAgg(side, side, 72)
+    renderer: Any = RendererAgg(side, side, 72)  # type: ignore[no-untyped-call]
     font = FontProperties(family=[MONO], size=em, weight=weight)
     renderer.draw_text(renderer.new_gc(), pad + phase / _PHASES, side - pad, letter, font, 0)
     return np.array(np.asarray(renderer.buffer_rgba())[..., 3])

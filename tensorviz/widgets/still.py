@@ -134,10 +134,10 @@ class _Layout:
                 write(figure, self._left + left, self._top + top - 4, title, "muted", _TICK_SIZE)
             self._draw_plane(axes, plane, left, top)
         self._draw_rulers(figure, axes)
-        left = self._left + self._width
+        edge: float = self._left + self._width
         for bar in frame.bars:
-            self._draw_bar(figure, bar, left + 14)
-            left += _bar_width(bar)
+            self._draw_bar(figure, bar, edge + 14)
+            edge += _bar_width(bar)
 
     def _draw_plane(self, axes: "Axes", plane: Plane, left: float, top: float) -> None:
         cells, (width, height) = plane.cells, self._size

@@ -68,7 +68,7 @@ export function field(input, submit) {
   };
   input.oninput = () => (isTyping = true);
   input.onchange = input.onblur = finish;
-  // In JupyterLab, Enter does not raise the change event.
+  // Jupyter's own handling of Enter can keep it from raising the change event.
   input.onkeydown = (event) => void (event.key === "Enter" && finish());
   return (text) => void (isTyping || (input.value = text));
 }

@@ -94,8 +94,11 @@ export async function renderAlone(mount, packed, el) {
 function frame(el) {
   const root = h("div.tv-root");
   const status = h("div.tv-status", { role: "status" });
-  // The attribute asks Jupyter to leave the keys to us while the focus is inside.
-  el.append(h("div.tv", { "data-lm-suppress-shortcuts": "true" }, root, status));
+  // The attribute asks Jupyter to leave the keys to us. It counts only on the focused element.
+  /** @param {FocusEvent} event */
+  const onfocusin = ({ target }) =>
+    target instanceof Element && target.setAttribute("data-lm-suppress-shortcuts", "true");
+  el.append(h("div.tv", { onfocusin }, root, status));
   return { root, status };
 }
 
