@@ -7,15 +7,18 @@ import numpy as np
 from tensorviz.core.blocks import in_memory_order, unravel
 from tensorviz.core.dtypes import Array, Number, real
 from tensorviz.core.kinds import unmask
+from tensorviz.core.resident import Resident
 from tensorviz.core.scan import unit_for
 
 __all__ = ["bin_counts", "fractions", "sample_of"]
 
 
-def sample_of(block: Array, share: float) -> Array:
+def sample_of(block: Array | Resident, share: float) -> Array:
     """Copy the finite values among a share of the elements, spread over the whole block."""
     count = int(block.size * share) + 1
-    if count < block.size:
+    if isinstance(block, Resident):
+        block = block.take((_spread(min(count, block.size)) * block.size).astype(np.intp))
+    elif count < block.size:
         block = in_memory_order(block)
         positions = (_spread(count) * block.size).astype(np.intp)
         if block.flags.c_contiguous:

@@ -3,22 +3,24 @@
 import functools
 import math
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
 from tensorviz.core import kernels
 from tensorviz.core.adapters import adapt
-from tensorviz.core.blocks import PIECE, Box, Shape, axis_order, flatten, pieces, real_run, unravel
+from tensorviz.core.blocks import PIECE, Shape, axis_order, flatten, pieces, real_run, unravel
 from tensorviz.core.compiling import worth_compiling
 from tensorviz.core.dtypes import Array, plain, plain_dtype
 from tensorviz.core.errors import BadValueError
 from tensorviz.core.hits import FEW, Hits, hits_in_mask
 from tensorviz.core.indexing import format_index
 from tensorviz.core.kinds import unmask
+from tensorviz.core.leaves import is_collection
 from tensorviz.core.locate import check_limit, first_indices
+from tensorviz.core.pairing import Comparisons, compare_leaves
 from tensorviz.core.patterns import Finding, describe
 from tensorviz.core.source import Source
 from tensorviz.core.sparse import SparseSource
@@ -86,15 +88,28 @@ class _Errors(NamedTuple):
     worst: Shape | None
 
 
+@overload
+def compare(  # type: ignore[overload-overlap]
+    a: Mapping[Any, Any],
+    b: Any,
+    rtol: float | None = ...,
+    atol: float | None = ...,
+    limit: int = ...,
+) -> Comparisons: ...
+@overload
+def compare(
+    a: Any, b: Any, rtol: float | None = ..., atol: float | None = ..., limit: int = ...
+) -> Comparison: ...
 def compare(
     a: Any, b: Any, rtol: float | None = None, atol: float | None = None, limit: int = 1000
-) -> Comparison:
+) -> Comparison | Comparisons:
     """Find where `|a - b| > atol + rtol * |b|`. NaN equals NaN, and a gap equals a gap.
 
     Parameters
     ----------
     a, b
-        Tensors of one shape, of any frameworks and dtypes. `b` is the reference.
+        Tensors of one shape, of any frameworks and dtypes. `b` is the reference. Two mappings,
+        models or loaded files are compared tensor by tensor, and give `Comparisons`.
     rtol, atol
         By default 1e-5 and 1e-8, as in `np.allclose`, but 0 if both tensors hold integers.
     limit
@@ -107,7 +122,14 @@ def compare(
     >>> result.equal, result.count, result.worst, result.max_abs, result.max_rel
     (False, 1, (2,), 1.0, 0.25)
     """
-    a, b = _pair(a, b)
+    if is_collection(a) and is_collection(b):
+        return compare_leaves(a, b, lambda x, y: _compare(x, y, rtol, atol, limit))
+    return _compare(*_pair(a, b), rtol, atol, limit)
+
+
+def _compare(
+    a: Source, b: Source, rtol: float | None, atol: float | None, limit: int
+) -> Comparison:
     exact = _holds_integers(a.dtype) and _holds_integers(b.dtype)
     rtol = _tolerance("rtol", rtol, 0 if exact else 1e-5)
     atol = _tolerance("atol", atol, 0 if exact else 1e-8)
@@ -278,29 +300,17 @@ def difference(a: Any, b: Any) -> Source:
             return result
         return np.ma.MaskedArray(result, np.ma.getmaskarray(first) | np.ma.getmaskarray(second))
 
-    return _combined(*_pair(a, b), subtract)
+    first, second = _pair(a, b)
+    return first.apply(subtract, second)
 
 
 def agreement(comparison: Comparison) -> Source:
     """Give a boolean tensor, computed as it is read, that is false at every mismatch."""
 
+    rtol, atol = comparison.rtol, comparison.atol
+
     def agree(a: Array, b: Array) -> Array:
-        differs, _ = _compare_runs(a.ravel(), b.ravel(), comparison.rtol, comparison.atol)
+        differs, _ = _compare_runs(a.ravel(), b.ravel(), rtol, atol)
         return (~differs).reshape(a.shape)
 
-    return _combined(comparison.a, comparison.b, agree)
-
-
-def _combined(a: Source, b: Source, function: Callable[[Array, Array], Array]) -> Source:
-    dtype = function(np.empty(0, a.dtype), np.empty(0, b.dtype)).dtype
-
-    def fetch(box: Box) -> Array:
-        x, y = a.fetch(box), b.fetch(box)
-        # Working a piece at a time keeps the temporaries small and in the cache.
-        parts = [function(*pair).ravel() for pair in zip(pieces(x), pieces(y), strict=True)]
-        join = np.concatenate if type(x) is type(y) is np.ndarray else np.ma.concatenate
-        return np.asanyarray(join(parts or [np.empty(0, dtype)])).reshape(x.shape)
-
-    names = tuple(first or second for first, second in zip(a.names, b.names, strict=True))
-    volatile = a.volatile or b.volatile
-    return Source(a.shape, dtype, fetch, "", names, a.labels, a.order, a.grain, volatile)
+    return comparison.a.apply(agree, comparison.b)

@@ -16,6 +16,7 @@ __all__ = [
     "Array",
     "Number",
     "check_dtype",
+    "dtype_named",
     "float_info",
     "has_ieee_bits",
     "is_numeric",
@@ -54,6 +55,20 @@ def check_dtype(dtype: np.dtype[Any]) -> None:
         raise BadTypeError(
             f"Cannot read an array of dtype {dtype}: it holds {contents}, not numbers. {advice}."
         )
+
+
+def dtype_named(name: Any) -> np.dtype[Any]:
+    """Give a numeric dtype of NumPy's or of ml_dtypes', which is imported only if it is needed."""
+    if isinstance(name, str) and name not in np.sctypeDict:
+        importlib.import_module("ml_dtypes")
+    try:
+        dtype: np.dtype[Any] = np.dtype(name)
+    except (TypeError, ValueError):
+        raise BadTypeError(
+            f"There is no dtype {name!r:.60}. Give one such as 'bfloat16' or 'float8_e4m3fn'."
+        ) from None
+    check_dtype(dtype)
+    return dtype
 
 
 @functools.cache

@@ -19,7 +19,8 @@ from tensorviz.core.blocks import (
 )
 from tensorviz.core.dtypes import Array, plain_dtype
 from tensorviz.core.kinds import Kind, bit_test, mask_of
-from tensorviz.core.profiles import Profile, profile_of_mask
+from tensorviz.core.profiles import Profile, profile_of_mask, profile_of_positions
+from tensorviz.core.resident import Resident
 
 __all__ = ["FEW", "Hits", "find", "hits_in_mask", "mask_block"]
 
@@ -38,13 +39,29 @@ class Hits(NamedTuple):
     profile: Profile | None = None
 
 
-def find(origin: Shape, block: Array, shape: Shape, kind: Kind, keep: int, compiled: bool) -> Hits:
+def find(
+    origin: Shape, block: Array | Resident, shape: Shape, kind: Kind, keep: int, compiled: bool
+) -> Hits:
     """Find a kind in one block of a tensor of `shape`, listing at least the first `keep`."""
+    if isinstance(block, Resident):
+        return _find_on_device(origin, block, shape, kind, keep)
     if compiled and type(block) is np.ndarray and (test := bit_test(block.dtype, kind)):
         offsets = _find_few(in_memory_order(block).view(test[0].dtype), test)
         if offsets is not None:
             return Hits(len(offsets), _positions(offsets, origin, block, shape))
     return hits_in_mask(origin, mask_block(block, kind), shape, keep)
+
+
+def _find_on_device(origin: Shape, block: Resident, shape: Shape, kind: Kind, keep: int) -> Hits:
+    offsets, device = block.offsets(block.mask(kind)), block.device
+    positions, step = offsets * 0, 1
+    for start, side, length in zip(origin[::-1], block.shape[::-1], shape[::-1], strict=True):
+        positions = positions + (offsets % side + start) * step
+        offsets, step = offsets // side, step * length
+    if len(positions) <= FEW:
+        return Hits(len(positions), device.to_host(positions))
+    profile = profile_of_positions(positions, shape, device.xp, device.to_host)
+    return Hits(len(positions), device.to_host(positions[:keep]), profile)
 
 
 def _find_few(bits: Array, test: tuple[Any, ...]) -> Array | None:

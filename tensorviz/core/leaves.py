@@ -11,7 +11,7 @@ from typing import Any
 from tensorviz.core.adapters import is_tensor
 from tensorviz.core.errors import BadValueError
 
-__all__ = ["MAX_DEPTH", "MAX_ITEMS", "leaves"]
+__all__ = ["MAX_DEPTH", "MAX_ITEMS", "is_collection", "leaves"]
 
 MAX_DEPTH = 64
 MAX_ITEMS = 200_000
@@ -57,6 +57,11 @@ def leaves(obj: Any, gradients: bool = True, others: bool = False) -> list[tuple
 
     visit("", obj)
     return found
+
+
+def is_collection(obj: Any) -> bool:
+    """Tell whether `obj` holds tensors by name. A plain list may be meant as one tensor."""
+    return not (type(obj) in (list, tuple) or is_tensor(obj)) and _children(obj) is not None
 
 
 def _gradient(tensor: Any) -> Any:

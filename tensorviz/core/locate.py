@@ -15,6 +15,7 @@ from tensorviz.core.hits import FEW, Hits, find
 from tensorviz.core.kinds import BASIC_KINDS, FLAGS, NAN, NEGINF, POSINF, WORDS, Kind, check_kind
 from tensorviz.core.patterns import Finding, describe
 from tensorviz.core.probes import any_in_block
+from tensorviz.core.resident import Resident
 from tensorviz.core.sparse import SparseSource
 from tensorviz.core.tally import Tally, tally_sparse
 
@@ -79,7 +80,7 @@ def locate(x: Any, what: Kind = "nonfinite", limit: int = 1000) -> Locations:
             _locate_block, shape=source.shape, kind=kind, keep=keep, compiled=compiled
         )
         tally, seen = Tally(source.shape, keep), 0
-        for hits, flags in source.map(visit):
+        for _, _, (hits, flags) in source.visit(visit):
             tally.add(hits)
             seen |= flags
     # "-Inf fills the upper triangle" says more than "NaN or Inf fills" it.
@@ -88,17 +89,17 @@ def locate(x: Any, what: Kind = "nonfinite", limit: int = 1000) -> Locations:
 
 
 def _locate_block(
-    origin: Shape, block: Array, shape: Shape, kind: Kind, keep: int, compiled: bool
+    origin: Shape, block: Array | Resident, shape: Shape, kind: Kind, keep: int, compiled: bool
 ) -> tuple[Hits, int]:
     hits = find(origin, block, shape, kind, keep, compiled)
     if not hits.total or kind in BASIC_KINDS:
         return hits, FLAGS[kind] if hits.total else 0
-    if block.ndim and not hits.profile:
+    if isinstance(block, np.ndarray) and block.ndim and not hits.profile:
         block, compiled = block[*(unravel(hits.positions, shape) - origin).T], False
     return hits, _flags_in(block, kind, compiled)
 
 
-def _flags_in(values: Array, kind: Kind, compiled: bool) -> int:
+def _flags_in(values: Array | Resident, kind: Kind, compiled: bool) -> int:
     """Say which of the kinds that make up `kind` occur."""
     if kind in BASIC_KINDS:
         return FLAGS[kind]

@@ -5,10 +5,11 @@ thread count. Serial kernels that release the GIL, on plain Python threads, do n
 """
 
 import functools
+import math
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
@@ -29,9 +30,12 @@ def usable_cpus() -> frozenset[int]:
     return frozenset(range(os.cpu_count() or 1))
 
 
-def imap(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def imap(
+    function: Callable[[Item], Result], items: Iterable[Item], most: float = math.inf
+) -> Generator[Result, None, None]:
     """Yield `function(item)` in order, computing a few items ahead on every usable CPU.
 
+    No more than `most` are under way at once.
     Closing the iterator, or Ctrl-C, drops the work that has not begun.
     """
     items = iter(items)
@@ -45,7 +49,7 @@ def imap(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[
     try:
         for item in chain(head, items):
             pending.append(executor.submit(function, item))
-            if len(pending) > _TASKS_AHEAD_PER_THREAD * len(cpus):
+            if len(pending) >= min(_TASKS_AHEAD_PER_THREAD * len(cpus) + 1, most):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -13,6 +13,7 @@ from tensorviz.core.blocks import PIECE, Shape, in_memory_order, pieces, runs
 from tensorviz.core.compiling import worth_compiling
 from tensorviz.core.dtypes import Array, has_ieee_bits, plain_dtype, real
 from tensorviz.core.kinds import Kind, bit_test, check_kind, mask_of, unmask
+from tensorviz.core.resident import Resident
 from tensorviz.core.source import Source
 from tensorviz.core.sparse import SparseSource
 
@@ -70,11 +71,13 @@ def any_of(x: Any, kind: Kind) -> bool:
     if plain_dtype(source.dtype).kind in "iu" and kind not in {"zero", "masked"}:
         return False
     visit = functools.partial(any_in_block, kind=kind, compiled=worth_compiling(source.size))
-    return any(source.map(visit))
+    return any(found for *_, found in source.visit(visit))
 
 
-def any_in_block(origin: Shape, block: Array, kind: Kind, compiled: bool) -> bool:
+def any_in_block(origin: Shape, block: Array | Resident, kind: Kind, compiled: bool) -> bool:
     """Give one block's part of `any_of`."""
+    if isinstance(block, Resident):
+        return block.count(kind) > 0
     block = in_memory_order(block)
     if compiled and type(block) is np.ndarray and (test := bit_test(block.dtype, kind)):
         first = np.empty(1, np.int64)
@@ -95,7 +98,9 @@ def fingerprint(source: Source) -> int:
     return hash(tuple(source.map(visit)))
 
 
-def _checksums(origin: Shape, block: Array, compiled: bool) -> tuple[int, ...]:
+def _checksums(origin: Shape, block: Array | Resident, compiled: bool) -> tuple[int, ...]:
+    if isinstance(block, Resident):
+        return (block.checksum(),)
     sums = []
     for part in unmask(block):
         for run in () if part is None else runs(in_memory_order(part)):

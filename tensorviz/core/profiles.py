@@ -4,12 +4,13 @@ They are what marks and patterns are read from, and their size does not grow wit
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorviz.core import kernels
-from tensorviz.core.blocks import Shape, crop, unravel
+from tensorviz.core.blocks import Shape, crop
 from tensorviz.core.compiling import worth_compiling
 from tensorviz.core.dtypes import Array
 
@@ -98,21 +99,30 @@ def full_profile(shape: Shape) -> Profile:
     return Profile(axes, [(0, length - 1) for length in shape], slabs if depth else None, diagonals)
 
 
-def profile_of_positions(positions: Array, shape: Shape) -> Profile:
-    """Give the profile of at least one hit, from their positions in C order."""
-    columns = unravel(positions, shape).T
-    axes = [
-        Counts((0,), np.bincount(column // bin_width(length)))
-        for column, length in zip(columns, shape, strict=True)
-    ]
-    bounds = [(int(column.min()), int(column.max())) for column in columns]
-    slabs = diagonals = None
-    if depth := _slab_depth(shape):
-        counts = np.bincount(positions // math.prod(shape[depth:]), None, math.prod(shape[:depth]))
-        slabs = Counts((0,) * depth, counts.reshape(shape[:depth]))
-    if _has_diagonals(shape):
-        diagonals = Counts((0,), np.bincount(columns[-1] - columns[-2] + shape[-2] - 1))
-    return Profile(axes, bounds, slabs, diagonals)
+def profile_of_positions(
+    positions: Any, shape: Shape, xp: Any = np, to_host: Callable[[Any], Array] = np.asarray
+) -> Profile:
+    """Give the profile of at least one hit, from their positions in C order, wherever those are."""
+
+    def counted(bins: Any) -> Counts:
+        first = int(bins.min())
+        return Counts((first,), to_host(xp.bincount(bins - first)))
+
+    axes, bounds = [], []
+    slabs = diagonals = later = None
+    for axis in reversed(range(len(shape))):
+        outer = positions // shape[axis]
+        column, positions = positions - outer * shape[axis], outer
+        axes.append(counted(column // bin_width(shape[axis])))
+        bounds.append((int(column.min()), int(column.max())))
+        if axis == len(shape) - 2 and _has_diagonals(shape):
+            diagonals = counted(later - column + shape[-2] - 1)
+        if axis and axis == _slab_depth(shape):
+            every = np.zeros(shape[:axis], np.int64)
+            counted(outer).add_to(every.reshape(-1))
+            slabs = Counts((0,) * axis, every)
+        later = column
+    return Profile(axes[::-1], bounds[::-1], slabs, diagonals)
 
 
 def profile_of_mask(origin: Shape, mask: Array, shape: Shape) -> Profile:

@@ -1,6 +1,7 @@
 """Copy a tensor of any framework with some elements replaced, keeping its type and dtype."""
 
 import array as stdlib_array
+import dataclasses
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,10 +11,11 @@ from numpy.typing import NDArray
 
 from tensorviz.core.adapters import adapt
 from tensorviz.core.errors import BadValueError
+from tensorviz.core.source import Source
 from tensorviz.core.tensor import Tensor
 from tensorviz.core.writing import fit
 
-__all__ = ["replace"]
+__all__ = ["replace", "replace_lazily"]
 
 Mask = NDArray[np.bool_]
 
@@ -40,6 +42,16 @@ def replace(x: Any, where: Mask, value: Any) -> Any:
     if isinstance(x, stdlib_array.array):
         return stdlib_array.array(x.typecode, fixed.tobytes())
     return fixed
+
+
+def replace_lazily(x: Any, valid: Source, value: Any) -> Any:
+    """Put `value` where `valid` is false. The copy of a file's tensor or a Dask array is lazy."""
+    fixed: Any = adapt(x).apply(lambda block, keep: replace(block, ~keep, value), valid)
+    if isinstance(x, Source) and not fixed.remote:
+        return dataclasses.replace(x, fetch=fixed.fetch)
+    if not fixed.remote:
+        return replace(x, ~valid.gather(), value)
+    return x.copy(data=fixed.array) if hasattr(x, "dims") else fixed.array
 
 
 def _item(item: Any, where: Mask, value: Any) -> Any:
@@ -94,12 +106,6 @@ def _scipy(sparse: Any, x: Any, where: Mask, value: Any) -> Any:
     return type(x)(_numpy(x.toarray(), where, value))
 
 
-def _dask(dask: Any, x: Any, where: Mask, value: Any) -> Any:
-    if np.isnan(x.size):
-        x = x.copy().compute_chunk_sizes()
-    return dask.map_blocks(replace, x, dask.from_array(where, x.chunks), value, meta=x._meta)
-
-
 def _zarr(zarr: Any, x: Any, where: Mask, value: Any) -> Any:
     return zarr.array(_numpy(adapt(x).read(), where, value), chunks=x.chunks)
 
@@ -110,6 +116,5 @@ _FRAMEWORKS: tuple[tuple[str, str, Callable[[Any, Any, Mask, Any], Any]], ...] =
     ("xarray", "DataArray Variable", _xarray),
     ("pandas", "DataFrame Series Index", _pandas),
     ("scipy.sparse", "sparray spmatrix", _scipy),
-    ("dask.array", "Array", _dask),
     ("zarr", "Array", _zarr),
 )

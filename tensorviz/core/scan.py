@@ -14,6 +14,7 @@ from tensorviz.core import kernels
 from tensorviz.core.blocks import in_memory_order, pieces, real_run, runs
 from tensorviz.core.dtypes import Array, Number, number, plain_dtype, real
 from tensorviz.core.kinds import unmask
+from tensorviz.core.resident import Resident
 
 __all__ = ["Stats", "merge", "scan", "scan_array", "unit_for"]
 
@@ -81,8 +82,10 @@ def merge(parts: Iterable[Stats]) -> Stats:
     return Stats._make((*counts, finite, low, high, pivot, unit, offset, (squares / finite) ** 0.5))
 
 
-def scan(block: Array, compiled: bool) -> Stats:
+def scan(block: Array | Resident, compiled: bool) -> Stats:
     """Measure a block of any dtype and layout, with kernels if `compiled` and they can read it."""
+    if isinstance(block, Resident):
+        return scan_array(block.real(), block.device.xp, zeros=block.count("zero"))
     block = in_memory_order(block)
     data, missing = unmask(block)
     if missing is not None:
@@ -136,14 +139,14 @@ def _moments(total: float, squares: float, count: int) -> tuple[float, float]:
     return offset, math.sqrt(max(squares / count - offset * offset, 0.0))
 
 
-def scan_array(values: Any, xp: Any, wide: Any = np.float64) -> Stats:
+def scan_array(values: Any, xp: Any, wide: Any = np.float64, zeros: int | None = None) -> Stats:
     """Measure non-empty real values with the functions of their own namespace, `xp`.
 
     Sums are taken in the float dtype `wide`. float32 is enough where a device has no float64,
-    because the values are centred and scaled first.
+    because the values are centred and scaled first. `zeros` is their count, if that is known.
     """
     size = finite = math.prod(values.shape)
-    zeros = int(xp.count_nonzero(values == 0))
+    zeros = int(xp.count_nonzero(values == 0)) if zeros is None else zeros
     low, high = number(values.min()), number(values.max())
     nan = posinf = neginf = 0
     usable = None
@@ -169,7 +172,7 @@ def _offsets(values: Any, low: Number, high: Number, xp: Any, wide: Any) -> tupl
     """Give a unit, and how many of it each value lies above `low`."""
     if isinstance(low, int):
         if high - low <= xp.iinfo(values.dtype).max:
-            return 1.0, xp.asarray(values - values.dtype.type(low), dtype=wide)
+            return 1.0, xp.asarray(values - xp.asarray(low, dtype=values.dtype), dtype=wide)
         return 1.0, xp.asarray(values, dtype=wide) - float(low)
     wide = xp.promote_types(values.dtype, wide)
     unit = unit_for(low, high, wide)

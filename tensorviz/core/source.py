@@ -1,19 +1,21 @@
 """The one interface through which every tensor is read."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensorviz.core.blocks import Box, Shape, split
+from tensorviz.core.blocks import Box, Shape, crop, pieces, split
 from tensorviz.core.dtypes import Array, check_dtype
 from tensorviz.core.indexing import as_slice, full_index
 from tensorviz.core.pool import imap
+from tensorviz.core.progress import progress
 
-__all__ = ["Source"]
+__all__ = ["Source", "Visit"]
 
 Partial = TypeVar("Partial")
 
@@ -22,6 +24,16 @@ _SMALLEST_BLOCK = 2**19
 _LARGEST_COPY = 2**21
 _LARGEST_VIEW = 2**23
 _FEWEST_BLOCKS = 8
+# However many CPUs there are, the blocks that have been copied at one time hold about this much.
+_BYTES_UNDER_WAY = 2**27
+
+
+class Visit(NamedTuple, Generic[Partial]):
+    """The result for one block, with the block's place in a fixed order and its size."""
+
+    number: int
+    size: int
+    result: Partial
 
 
 @dataclass(eq=False, repr=False)
@@ -77,6 +89,13 @@ class Source:
         """Read a basic slice. The result may be a view: do not write to it or keep it."""
         return self._read(self._positions(index))
 
+    def gather(self) -> Array:
+        """Read the whole of a tensor that has no gaps, with no other temporary of its size."""
+        whole = np.empty(self.shape, self.dtype)
+        for _, _, (origin, block) in self.visit(lambda *both: both):
+            crop(whole, tuple(map(slice, origin, np.add(origin, block.shape))))[...] = block
+        return whole
+
     def select(self, index: Any) -> "Source":
         """Take a basic slice without reading it."""
         positions = self._positions(index)
@@ -107,23 +126,64 @@ class Source:
         `origin` is the index of the block's first element, and no block is empty. The function and
         its result must be picklable, because they may travel to where the block is.
         """
+        if not others and self._is_one_block():
+            whole = tuple(slice(0, length) for length in self.shape)
+            return iter([function((0,) * self.ndim, self.fetch(whole))])
+        visits = self.visit(function, *others)
+        in_order = sorted(visits) if _leader((self, *others)).remote else visits
+        return (visit.result for visit in in_order)
+
+    def visit(
+        self, function: Callable[..., Partial], *others: "Source"
+    ) -> Iterator[Visit[Partial]]:
+        """Do what `map` does, but yield each result as soon as it is there, in any order."""
         sources = (self, *others)
-        return next((source for source in sources if source.remote), self)._map(function, sources)
+        visits = _leader(sources)._visits(function, sources)
+        with progress(self.nbytes) as advance, contextlib.closing(visits):
+            for visit in visits:
+                advance(visit.size * self.dtype.itemsize if visit else 0)
+                if visit:
+                    yield visit
 
-    def _map(
+    def apply(self, function: Callable[..., Array], *others: "Source") -> "Source":
+        """Give `function(self, *others)`, an elementwise function, computed as it is read."""
+        sources = (self, *others)
+        dtype = function(*(np.empty(0, source.dtype) for source in sources)).dtype
+        in_pieces = functools.partial(_in_pieces, function, dtype)
+        names = zip(*(source.names for source in sources), strict=True)
+        return replace(
+            _leader(sources)._applied(in_pieces, sources, dtype),
+            names=tuple(next(filter(None, given), None) for given in names),
+            labels=self.labels,
+            volatile=any(source.volatile for source in sources),
+        )
+
+    def _applied(
+        self, function: Callable[..., Array], sources: Sequence["Source"], dtype: np.dtype[Any]
+    ) -> "Source":
+        def fetch(box: Box) -> Array:
+            return function(*(source.fetch(box) for source in sources))
+
+        return Source(self.shape, dtype, fetch, order=self.order, grain=self.grain)
+
+    def _is_one_block(self) -> bool:
+        return 0 < self.size <= _SMALLEST_BLOCK and not self.remote
+
+    def _visits(
         self, function: Callable[..., Partial], sources: Sequence["Source"]
-    ) -> Iterator[Partial]:
-        """Visit the sources in this one's blocks."""
+    ) -> Generator[Visit[Partial] | None, None, None]:
+        """Visit the sources in this one's blocks. None says that work goes on."""
 
-        def visit(box: Box) -> Partial:
-            origin = tuple(part.start for part in box)
-            return function(origin, *(source.fetch(box) for source in sources))
+        def visit(numbered: tuple[int, Box]) -> Visit[Partial]:
+            number, box = numbered
+            blocks = [source.fetch(box) for source in sources]
+            return Visit(number, blocks[0].size, function(tuple(s.start for s in box), *blocks))
 
-        if 0 < self.size <= _SMALLEST_BLOCK:
-            return iter([visit(tuple(slice(0, length) for length in self.shape))])
-        largest = _LARGEST_VIEW if all(source.views for source in sources) else _LARGEST_COPY
+        copied = sum(source.dtype.itemsize for source in sources if not source.views)
+        largest = _LARGEST_COPY if copied else _LARGEST_VIEW
         most = min(max(self.size // _FEWEST_BLOCKS, _SMALLEST_BLOCK), largest)
-        return imap(visit, split(self.shape, most, self.order, self.grain))
+        at_once = _BYTES_UNDER_WAY // max(copied * max(most, math.prod(self.grain or ())), 1)
+        return imap(visit, enumerate(split(self.shape, most, self.order, self.grain)), at_once)
 
     def _positions(self, index: Any) -> list[int | range]:
         entries = zip(self.shape, full_index(index, self.shape), strict=True)
@@ -141,6 +201,17 @@ class Source:
                 box.append(as_slice(taken[::direction]))
                 after.append(slice(None, None, direction))
         return self.fetch(tuple(box))[*after, ...]
+
+
+def _leader(sources: Sequence[Source]) -> Source:
+    return next((source for source in sources if source.remote), sources[0])
+
+
+def _in_pieces(function: Callable[..., Array], dtype: np.dtype[Any], *blocks: Array) -> Array:
+    """Working a piece at a time keeps the temporaries small and in the cache."""
+    parts = [function(*some).ravel() for some in zip(*map(pieces, blocks), strict=True)]
+    join = np.concatenate if all(type(part) is np.ndarray for part in parts) else np.ma.concatenate
+    return np.asanyarray(join(parts or [np.empty(0, dtype)])).reshape(blocks[0].shape)
 
 
 def _take(labels: Any, positions: range) -> Any:

@@ -12,6 +12,7 @@ from tensorviz.core.dtypes import Array
 from tensorviz.core.errors import BadIndexError
 from tensorviz.core.indexing import format_index, full_index
 from tensorviz.core.kinds import Kind, check_kind, mask_of
+from tensorviz.core.resident import Resident
 from tensorviz.core.source import Source
 from tensorviz.core.sparse import SparseSource
 
@@ -84,6 +85,8 @@ def _count(source: Source, kind: Kind) -> int:
     return sum(source.map(functools.partial(_count_in_block, kind=kind)))
 
 
-def _count_in_block(origin: Shape, block: Array, kind: Kind) -> int:
+def _count_in_block(origin: Shape, block: Array | Resident, kind: Kind) -> int:
+    if isinstance(block, Resident):
+        return block.count(kind)
     masks = (mask_of(piece, kind) for piece in pieces(in_memory_order(block)))
     return int(sum(map(np.count_nonzero, masks)))

@@ -1,6 +1,8 @@
 """Everything that is said about a whole tensor on screen, from one pass over it."""
 
+import copy
 import functools
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,16 +16,18 @@ from tensorviz.core.dtypes import Array, Number, float_info, number, plain, plai
 from tensorviz.core.hits import FEW, Hits, find
 from tensorviz.core.indexing import check_axis
 from tensorviz.core.kinds import BASIC_KINDS, FLAGS, Kind, unmask
-from tensorviz.core.locate import Locations, locations_of
+from tensorviz.core.locate import Locations, first_indices, locations_of
 from tensorviz.core.patterns import Finding
 from tensorviz.core.profiles import bin_width
+from tensorviz.core.resident import Resident
 from tensorviz.core.scan import Stats
+from tensorviz.core.source import Source, Visit
 from tensorviz.core.sparse import SparseSource
 from tensorviz.core.summary import Summary, combine, measure, summarise
 from tensorviz.core.tally import Tally, tally_sparse
 from tensorviz.core.text import short_text
 
-__all__ = ["Marks", "Survey", "survey"]
+__all__ = ["Marks", "Survey", "Surveyor", "survey"]
 
 _SAMPLE = 2**16
 _LISTED = 1000
@@ -47,6 +51,8 @@ class Survey:
     locations: dict[Kind, Locations]
     findings: tuple[Finding, ...]
     _tallies: dict[Kind, Tally] = field(repr=False)
+    unread: int = 0
+    """How many elements all this leaves out, while the scan is still under way."""
 
     def marks(self, axis: int, bins: int = 512) -> Marks:
         """Say which positions along an axis hold which kinds, in at most `bins` bins."""
@@ -66,32 +72,66 @@ class Survey:
 
 def survey(x: Any) -> Survey:
     """Summarise a tensor and locate its special elements, reading each block once."""
-    source = adapt(x)
-    extremes: dict[Number, Shape] = {}
-    if isinstance(source, SparseSource):
-        summary = summarise(source, _SAMPLE)
-        tallies = {kind: tally_sparse(source, kind) for kind in BASIC_KINDS}
-    else:
+    return Surveyor(adapt(x)).run()
+
+
+class Surveyor:
+    """A survey under way. While one thread runs it, another may ask what has been seen so far."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._tallies = {kind: Tally(source.shape) for kind in BASIC_KINDS}
+        self._visits: list[Visit[Any]] = []
+        self._lock = threading.Lock()
+
+    def run(self) -> Survey:
+        """Read the whole tensor."""
+        source = self._source
+        if isinstance(source, SparseSource):
+            tallies = {kind: tally_sparse(source, kind) for kind in BASIC_KINDS}
+            return _finished(summarise(source, _SAMPLE), tallies, {})
         visit = functools.partial(
             _survey_block,
             shape=source.shape,
             share=_SAMPLE / max(source.size, 1),
             compiled=worth_compiling(source.size),
         )
-        tallies = {kind: Tally(source.shape) for kind in BASIC_KINDS}
-        parts = []
-        for part, found, extreme in source.map(visit):
-            parts.append(part)
-            extremes = extreme | extremes
-            for kind, hits in found.items():
-                tallies[kind].add(hits)
-        summary = combine(source, parts)
+        for place, size, (part, found, extreme) in source.visit(visit):
+            with self._lock:
+                self._visits.append(Visit(place, size, (part, extreme)))
+                for kind, hits in found.items():
+                    self._tallies[kind].add(hits)
+        with self._lock:
+            summary, extremes = self._merged()
+            return _finished(summary, self._tallies, extremes)
+
+    def so_far(self) -> Survey:
+        """Give what has been read until now. It names no pattern, as the rest may break one."""
+        with self._lock:
+            summary, _ = self._merged()
+            tallies = copy.deepcopy(self._tallies)
+            unread = summary.size - sum(visit.size for visit in self._visits)
+        locations = {
+            kind: Locations(kind, tally.shape, tally.count, first_indices(tally, _LISTED), ())
+            for kind, tally in tallies.items()
+        }
+        return Survey(summary, locations, (), tallies, unread)
+
+    def _merged(self) -> tuple[Summary, dict[Number, Shape]]:
+        results = [visit.result for visit in sorted(self._visits)]
+        extremes = {key: at for _, found in reversed(results) for key, at in found.items()}
+        return combine(self._source, [part for part, _ in results]), extremes
+
+
+def _finished(
+    summary: Summary, tallies: dict[Kind, Tally], extremes: dict[Number, Shape]
+) -> Survey:
     locations = {kind: locations_of(tally, kind, _LISTED) for kind, tally in tallies.items()}
     return Survey(summary, locations, tuple(_findings(summary, locations, extremes)), tallies)
 
 
 def _survey_block(
-    origin: Shape, block: Array, shape: Shape, share: float, compiled: bool
+    origin: Shape, block: Array | Resident, shape: Shape, share: float, compiled: bool
 ) -> tuple[tuple[Stats, Array], dict[Kind, Hits], dict[Number, Shape]]:
     stats, sample = measure(origin, block, share, compiled)
     counts = (stats.nan, stats.posinf, stats.neginf, stats.masked, stats.zeros)
@@ -121,8 +161,15 @@ def _limits(dtype: np.dtype[Any]) -> tuple[Number, Number]:
     return number(wide(info.smallest_normal)), number(wide(info.max))
 
 
-def _index_of(value: Number, origin: Shape, block: Array) -> Shape:
+def _index_of(value: Number, origin: Shape, block: Array | Resident) -> Shape:
     """Find the first element of a block that has a value which is known to be there."""
+    within = unravel(np.array([_offset_of(value, block)]), block.shape)[0].tolist()
+    return tuple(map(sum, zip(origin, within, strict=True)))
+
+
+def _offset_of(value: Number, block: Array | Resident) -> int:
+    if isinstance(block, Resident):
+        return int(block.offsets(block.real() == value)[0])
     start = 0
     for piece in pieces(block):
         data, missing = unmask(piece)
@@ -130,8 +177,7 @@ def _index_of(value: Number, origin: Shape, block: Array) -> Shape:
         if equal.any():
             break
         start += piece.size
-    within = unravel(np.array([start + equal.argmax()]), block.shape)[0].tolist()
-    return tuple(map(sum, zip(origin, within, strict=True)))
+    return start + int(equal.argmax())
 
 
 def _findings(

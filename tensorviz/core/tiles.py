@@ -14,7 +14,8 @@ from tensorviz.core.adapters import adapt
 from tensorviz.core.blocks import PIECE, Shape, split, unravel
 from tensorviz.core.dtypes import Array, real
 from tensorviz.core.errors import BadValueError
-from tensorviz.core.kinds import MASKED, NAN, NEGINF, NONZERO, POSINF, ZERO, flags_of, unmask
+from tensorviz.core.kinds import MASKED, NAN, NEGINF, NONZERO, POSINF, ZERO, Kind, flags_of, unmask
+from tensorviz.core.resident import Resident
 from tensorviz.core.sparse import SparseSource
 
 __all__ = ["Tile", "tile"]
@@ -81,7 +82,7 @@ def tile(x: Any, index: Any = (), pixels: _Pair = (512, 512), transpose: bool = 
     if isinstance(window, SparseSource):
         _scatter(whole, window, (rows, columns), steps)
     else:
-        for patches in window.map(functools.partial(_reduce_block, steps=steps)):
+        for _, _, patches in window.visit(functools.partial(_reduce_block, steps=steps)):
             _paste(whole, patches)
     empty = low > high
     low[empty] = high[empty] = 0
@@ -104,8 +105,10 @@ def _paste(whole: _Patch, patches: Iterable[_Patch]) -> None:
         whole.flags[at] |= flags
 
 
-def _reduce_block(origin: Shape, block: Array, steps: _Pair) -> list[_Patch]:
+def _reduce_block(origin: Shape, block: Array | Resident, steps: _Pair) -> list[_Patch]:
     row, column = (0, 0, *origin)[-2:]
+    if isinstance(block, Resident):
+        return [_reduce_on_device(block, (row, column), steps)]
     block = block.reshape((1, 1, *block.shape)[-2:])
     if min(block.shape) > 1 and abs(block.strides[0]) < abs(block.strides[1]):
         return [patch.transposed() for patch in _reduce_block((column, row), block.T, steps[::-1])]
@@ -140,6 +143,33 @@ def _reduce(piece: Array, origin: _Pair, steps: _Pair) -> _Patch:
     return _Patch((origin[0] // steps[0], origin[1] // steps[1]), low, high, flags)
 
 
+def _reduce_on_device(block: Resident, origin: _Pair, steps: _Pair) -> _Patch:
+    xp, dtype = block.device.xp, real(np.empty(0, block.dtype)).dtype
+
+    def pool(reduce: Any, array: Any) -> Any:
+        array = array.reshape((1, 1, *block.shape)[-2:])
+        for start, step in zip(origin, steps, strict=True):
+            array = xp.concatenate([reduce(group, 1) for group in _groups(array, start, step)]).T
+        return array
+
+    for_low = for_high = block.real()
+    bits: dict[Kind, int] = {"zero": ZERO}
+    if dtype.kind == "f" and block.count("nonfinite"):
+        usable, (top, bottom) = xp.isfinite(for_low), map(float, _limits(dtype))
+        for_low, for_high = xp.where(usable, for_low, top), xp.where(usable, for_high, bottom)
+        bits |= {"nan": NAN, "posinf": POSINF, "neginf": NEGINF}
+    marks = (pool(xp.any, block.mask(kind)) for kind in bits)
+    flags = sum(
+        xp.asarray(mark, dtype=np.dtype("u1")) * bit
+        for mark, bit in zip(marks, bits.values(), strict=True)
+    )
+    low, high, flags = map(
+        block.device.to_host, (pool(xp.amin, for_low), pool(xp.amax, for_high), flags)
+    )
+    corner = (origin[0] // steps[0], origin[1] // steps[1])
+    return _Patch(corner, low.astype(dtype), high.astype(dtype), flags)
+
+
 def _inf_to_nan(values: Array) -> Array:
     """`0 * inf` is NaN, and arithmetic has no branch to mispredict."""
     with np.errstate(all="ignore"):
@@ -157,10 +187,16 @@ def _pool_rows(operation: np.ufunc, array: Array, start: int, step: int) -> Arra
     along_rows = min(step, length) > max(width, 32)
     if array.strides[0 if along_rows else 1] != array.itemsize:
         array = np.asarray(array, order="F" if along_rows else "C")
+    return np.concatenate([operation.reduce(rows, axis=1) for rows in _groups(array, start, step)])
+
+
+def _groups(array: Any, start: int, step: int) -> list[Any]:
+    """Give 3-D views, whose middle axis runs over the rows that share a pixel."""
+    length, width = array.shape
     head = min(-start % step, length)
     tail = length - (length - head) % step
     groups = (array[None, :head], array[head:tail].reshape(-1, step, width), array[None, tail:])
-    return np.concatenate([operation.reduce(group, axis=1) for group in groups if group.size])
+    return [group for group in groups if 0 not in group.shape]
 
 
 def _scatter(whole: _Patch, window: SparseSource, shape: _Pair, steps: _Pair) -> None:

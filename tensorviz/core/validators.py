@@ -13,12 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorviz.core.adapters import adapt
+from tensorviz.core.blocks import PIECE
 from tensorviz.core.elementwise import holds
 from tensorviz.core.errors import BadTypeError, BadValueError
 from tensorviz.core.kinds import WORDS, Kind, mask_of, unmask
 from tensorviz.core.locate import Locations, locate
 from tensorviz.core.probes import any_of
-from tensorviz.core.replacing import replace
+from tensorviz.core.replacing import replace, replace_lazily
 from tensorviz.core.shape_spec import ShapeSpec
 from tensorviz.core.source import Source
 from tensorviz.core.tensor import Tensor
@@ -63,14 +64,14 @@ class TensorValueError(BadValueError):
     validator: str
     count: int
     indices: NDArray[np.int64]
-    _mask: Mask | Callable[[], Mask]
+    _valid: Mask | Source
 
     @property
     def mask(self) -> Mask:
         """True where the tensor is valid."""
-        if callable(self._mask):
-            self._mask = self._mask()
-        return self._mask
+        if isinstance(self._valid, Source):
+            self._valid = self._valid.gather()
+        return self._valid
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,7 @@ class Validator(ABC):
     def _error(self, message: str, x: Any, mask: Any, count: int, indices: Any) -> TensorValueError:
         error = TensorValueError(message)
         error.tensor, error.validator = x, self._name
-        error._mask, error.count, error.indices = mask, count, indices
+        error._valid, error.count, error.indices = mask, count, indices
         return error
 
 
@@ -189,6 +190,8 @@ class _Shape(Validator):
 class _Values(Validator):
     """A test of each element. `test` gives the mask of the valid ones."""
 
+    _blockwise = True
+
     def __init__(self, name: str, test: Callable[[Any], Mask], policy: Raise | ChangeTo) -> None:
         if not isinstance(policy, Raise | ChangeTo):
             raise BadTypeError(f"{policy!r} is no policy. Give Raise(message) or ChangeTo(value).")
@@ -196,17 +199,27 @@ class _Values(Validator):
         self._test, self._policy = test, policy
         self._message = (policy if isinstance(policy, Raise) else Raise()).message
 
-    def _check(self, x: Any) -> Mask:
-        return self._test(x)
+    def _valid(self, x: Any) -> Mask | Source:
+        """A tensor that is not in memory may be too large for a mask, so that is left lazy."""
+        source = adapt(x)
+        if source.views or not self._blockwise or (source.size <= PIECE and not source.remote):
+            return self._test(x)
+        valid = source.apply(self._test)
+        return valid.gather() if source.volatile else valid
 
-    def _offenders(self, x: Any) -> Mask | None:
-        valid = self._test(x)
-        return None if valid.all() else np.asarray(~valid)
+    def _check(self, x: Any) -> Mask:
+        valid = self._valid(x)
+        return valid.gather() if isinstance(valid, Source) else valid
+
+    def _suspects(self, x: Any) -> bool:
+        """Tell whether the tensor may be invalid, if that is quicker to rule out than to test."""
+        return True
 
     def _require(self, x: Any) -> None:
-        valid = self._test(x)
-        if not valid.all():
-            found = locate(valid, "zero")
+        valid = self._valid(x)
+        if (isinstance(valid, Source) or not valid.all()) and (
+            found := locate(valid, "zero")
+        ).count:
             raise self._failure(x, valid, found, str(found).replace(WORDS["zero"], "invalid"))
 
     def _failure(self, x: Any, mask: Any, found: Locations, where: str) -> TensorValueError:
@@ -218,8 +231,18 @@ class _Values(Validator):
     def _fix(self, x: Any) -> Any:
         if isinstance(self._policy, Raise):
             return super()._fix(x)
-        offenders = self._offenders(x)
-        return x if offenders is None else replace(x, offenders, self._policy.value)
+        if not self._suspects(x):
+            return x
+        valid, value = self._valid(x), self._policy.value
+        if isinstance(valid, Source):
+            return replace_lazily(x, valid, value) if any_of(valid, "zero") else x
+        return x if valid.all() else replace(x, np.asarray(~valid), value)
+
+
+class _Whole(_Values):
+    """A test that needs the whole tensor at once."""
+
+    _blockwise = False
 
 
 class _Special(_Values):
@@ -229,15 +252,15 @@ class _Special(_Values):
         super().__init__(name, functools.partial(_is_not, kind), policy)
         self._kind = kind
 
-    def _offenders(self, x: Any) -> Mask | None:
-        return super()._offenders(x) if any_of(x, self._kind) else None
+    def _suspects(self, x: Any) -> bool:
+        source = adapt(x)
+        return source.remote or any_of(source, self._kind)
 
     def _require(self, x: Any) -> None:
         source = adapt(x)
-        if any_of(source, self._kind):
-            found = locate(source, self._kind)
-            # A tensor in memory may soon change, and one that is not may be too large for a mask.
-            mask = self._test(source) if source.volatile else functools.partial(self._test, x)
+        if self._suspects(source) and (found := locate(source, self._kind)).count:
+            # A tensor that the program can write to may soon change, so its mask cannot wait.
+            mask = self._valid(source) if source.volatile else source.apply(self._test)
             raise self._failure(x, mask, found, str(found))
 
 
@@ -247,7 +270,7 @@ def expects(f: Callable[[Any], Any]) -> Validator:
     >>> expects(lambda x: x >= 0).check(np.array([1, -1]))
     array([ True, False])
     """
-    return _Values(f"expects({_name_of(f)})", functools.partial(_whole, f), Raise())
+    return _Whole(f"expects({_name_of(f)})", functools.partial(_whole, f), Raise())
 
 
 def expects_elementwise(f: Callable[[Any], Any]) -> Validator:

@@ -22,6 +22,7 @@ __all__ = ["adapt", "is_tensor"]
 _FRAMEWORKS = (
     ("torch", ("Tensor",), "torch"),
     ("jax", ("Array",), "jax"),
+    ("cupy", ("ndarray",), "cupy"),
     ("xarray", ("DataArray", "Variable"), "xarray"),
     ("pandas", ("DataFrame", "Series", "Index"), "pandas"),
     ("scipy.sparse", ("sparray", "spmatrix"), "scipy"),

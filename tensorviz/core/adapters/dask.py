@@ -1,21 +1,34 @@
 """Dask arrays. Work goes to the chunks, on the user's scheduler, and only partials come back."""
 
-import itertools
+import contextlib
+import contextvars
+import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+import queue
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import dask
+import dask.array
+import numpy as np
+from dask.callbacks import Callback
 
 from tensorviz.core import adapters
-from tensorviz.core.blocks import Box, Shape
+from tensorviz.core.blocks import Box
 from tensorviz.core.dtypes import Array
-from tensorviz.core.source import Source
+from tensorviz.core.source import Source, Visit
 
 __all__ = ["adapt"]
 
 Partial = TypeVar("Partial")
+Deliver = Callable[[Any], None]
+
+_HEARTBEAT_SECONDS = 0.1
 
 
 @dataclass(eq=False, repr=False)
@@ -28,31 +41,135 @@ class DaskSource(Source):
     def _sliced(self, index: list[int | slice], **fields: Any) -> Source:
         return replace(self, array=self.array[tuple(index)], **fields)
 
-    def _map(
+    def _applied(
+        self, function: Callable[..., Array], sources: Sequence[Source], dtype: np.dtype[Any]
+    ) -> Source:
+        return adapt(self._over_chunks(functools.partial(_apply, function), sources, dtype))
+
+    def _visits(
         self, function: Callable[..., Partial], sources: Sequence[Source]
-    ) -> Iterator[Partial]:
-        spans = [
-            itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sides, initial=0)))
-            for sides in self.array.chunks
-        ]
-        boxes = list(itertools.product(*spans))
-        chunks = [self._chunks_of(source, boxes) for source in sources]
-        tasks = [
-            dask.delayed(_visit)(function, tuple(part.start for part in box), *blocks)
-            for box, *blocks in zip(boxes, *chunks, strict=True)
-            if all(part.stop > part.start for part in box)
-        ]
-        yield from dask.compute(*tasks)
+    ) -> Generator[Visit[Partial] | None, None, None]:
+        if not self.size:
+            return
+        ones = tuple((1,) * count for count in self.array.numblocks)
+        boxed = self._over_chunks(functools.partial(_visit, function), sources, object, chunks=ones)
+        seen = set()
+        with contextlib.closing(_stream(boxed)) as results:
+            for result in results:
+                if result is None:
+                    yield None
+                elif (visit := result.visit) and visit.number not in seen:
+                    seen.add(visit.number)
+                    yield visit
 
-    def _chunks_of(self, source: Source, boxes: list[Box]) -> list[Any]:
+    def _over_chunks(
+        self, task: Callable[..., Any], sources: Sequence[Source], dtype: Any, **options: Any
+    ) -> Any:
+        """Add one layer to the graph. Dask fuses it with what makes the chunks, so none is kept."""
+        arrays = [self._chunked_alike(source) for source in sources]
+        return _map_blocks(task, arrays, dtype, self.ndim, **options)
+
+    def _chunked_alike(self, source: Source) -> Any:
         if isinstance(source, DaskSource):
-            return list(source.array.rechunk(self.array.chunks).to_delayed().ravel())
-        fetch = dask.delayed(source.fetch)
-        return [fetch(box) for box in boxes]
+            return source.array.rechunk(self.array.chunks)
+        # As a node of its own, a tensor in memory is sent once, and not with every task.
+        fetch = dask.delayed(source.fetch, name=f"tensorviz-{uuid.uuid4().hex}")
+        return _map_blocks(_fetch, [fetch], source.dtype, self.ndim, chunks=self.array.chunks)
 
 
-def _visit(function: Callable[..., Partial], origin: Shape, *chunks: Any) -> Partial:
-    return function(origin, *(adapters.adapt(chunk).read() for chunk in chunks))
+def _map_blocks(task: Any, arguments: list[Any], dtype: Any, ndim: int, **options: Any) -> Any:
+    """A token of our own saves hashing the task, and `meta` saves a trial run of it."""
+    meta = np.empty((0,) * ndim, dtype)
+    name = f"tensorviz-{uuid.uuid4().hex}"
+    return dask.array.map_blocks(task, *arguments, name=name, dtype=dtype, meta=meta, **options)
+
+
+@dataclass
+class _Result:
+    """One chunk's visit, or None for an empty chunk. Its type marks it as ours."""
+
+    visit: Visit[Any] | None
+
+
+def _fetch(fetch: Callable[[Box], Array], block_info: Any = None) -> Array:
+    return fetch(tuple(slice(*span) for span in block_info[None]["array-location"]))
+
+
+def _apply(function: Callable[..., Array], *chunks: Any) -> Array:
+    return function(*(adapters.adapt(chunk).read() for chunk in chunks))
+
+
+def _visit(function: Callable[..., Any], *chunks: Any, block_info: Any = None) -> Array:
+    place, blocks = block_info[0], [adapters.adapt(chunk).read() for chunk in chunks]
+    visit = None
+    if blocks[0].size:
+        number = 0
+        for position, count in zip(place["chunk-location"], place["num-chunks"], strict=True):
+            number = number * count + position
+        origin = tuple(int(start) for start, _ in place["array-location"])
+        visit = Visit(number, blocks[0].size, function(origin, *blocks))
+    return np.full((1,) * blocks[0].ndim, _Result(visit), object)
+
+
+def _stream(boxed: Any) -> Generator[_Result | None, None, None]:
+    """Yield results as they arrive, perhaps twice, and None now and then while none does.
+
+    The scheduler is waited for in a thread, so that Ctrl-C need not wait for a running task.
+    """
+    scheduler = dask.base.get_scheduler(collections=[boxed])
+    arrived: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    stopped = threading.Event()
+
+    def deliver(value: Any) -> None:
+        if stopped.is_set():
+            raise CancelledError
+        if isinstance(value, np.ndarray) and value.dtype == object:
+            for item in value.flat:
+                if isinstance(item, _Result):
+                    arrived.put(item)
+
+    def run() -> None:
+        try:
+            compute(deliver)
+            arrived.put(None)
+        except BaseException as error:
+            arrived.put(error)
+
+    with contextlib.ExitStack() as cleanup:
+        client, distributed = getattr(scheduler, "__self__", None), sys.modules.get("distributed")
+        if distributed and isinstance(client, distributed.Client):
+            pending = set(distributed.futures_of(client.persist(boxed)))
+            cleanup.callback(lambda: pending and client.cancel(list(pending)))
+            compute = functools.partial(_on_cluster, distributed, client, pending)
+        else:
+            compute = functools.partial(_locally, boxed, scheduler, list(Callback.active))
+        cleanup.callback(stopped.set)
+        threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+        while True:
+            try:
+                item = arrived.get(timeout=_HEARTBEAT_SECONDS)
+            except queue.Empty:
+                yield None
+                continue
+            if item is None:
+                return
+            if isinstance(item, BaseException):
+                raise item
+            yield item
+
+
+def _on_cluster(distributed: Any, client: Any, pending: set[Any], deliver: Deliver) -> None:
+    """Each future is dropped once it is read, so that the workers forget its result."""
+    for batch in distributed.as_completed(list(pending), loop=client.loop).batches():
+        for value in client.gather(batch):
+            deliver(value)
+        pending.difference_update(batch)
+
+
+def _locally(boxed: Any, scheduler: Any, callbacks: list[Any], deliver: Deliver) -> None:
+    """A scheduler that ignores callbacks delivers everything at the end."""
+    hook = (None, None, None, lambda key, value, *_: deliver(value), None)
+    deliver(np.asarray(boxed.compute(scheduler=scheduler, callbacks=[*callbacks, hook])))
 
 
 def adapt(x: Any) -> Source:

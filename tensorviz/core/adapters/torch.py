@@ -13,12 +13,17 @@ import torch
 from tensorviz.core.blocks import Box, axis_order
 from tensorviz.core.dtypes import Array
 from tensorviz.core.errors import BadTypeError, BadValueError
+from tensorviz.core.resident import Device, on_device
 from tensorviz.core.source import Source
 from tensorviz.core.sparse import from_entries
 
 __all__ = ["adapt"]
 
 _SPARSE = {torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc}
+# Other devices may lack float64 or some op, so their blocks are copied to the host.
+_REDUCED_ON = {"cuda"}
+# PyTorch has few ops for these.
+_STORAGE_ONLY = {"uint16", "uint32", "uint64", "complex32"}
 
 
 def adapt(x: Any) -> Source:
@@ -33,9 +38,12 @@ def adapt(x: Any) -> Source:
     if tensor.is_quantized and tensor.qscheme() != torch.per_tensor_affine:
         tensor = tensor.dequantize()  # PyTorch cannot slice these.
 
-    def fetch(box: Box) -> Array:
+    def take(box: Box) -> Any:
         _check_storage(tensor)
-        return _to_numpy(tensor[box])
+        return tensor[box].resolve_conj().resolve_neg()
+
+    def fetch(box: Box) -> Array:
+        return _to_numpy(take(box))
 
     try:
         dtype = fetch((slice(0, 1),) * tensor.ndim).dtype
@@ -46,7 +54,28 @@ def adapt(x: Any) -> Source:
         ) from error
     order = axis_order(tensor.stride())
     views = tensor.is_cpu and not (tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
-    return Source(tuple(tensor.shape), dtype, fetch, name, order=order, volatile=True, views=views)
+    shape = tuple(tensor.shape)
+    source = Source(shape, dtype, fetch, name, order=order, volatile=True, views=views)
+    if tensor.device.type in _REDUCED_ON and not (tensor.is_quantized or name in _STORAGE_ONLY):
+        return on_device(source, take, Device(_Namespace(), _to_numpy))
+    return source
+
+
+class _Namespace:
+    """PyTorch's functions, with NumPy's spelling where the two differ."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch, name)
+
+    def asarray(self, values: Any, dtype: Any) -> Any:
+        own = dtype if isinstance(dtype, torch.dtype) else getattr(torch, np.dtype(dtype).name)
+        return torch.as_tensor(values, dtype=own, device=getattr(values, "device", "cpu"))
+
+    def promote_types(self, own: Any, other: Any) -> np.dtype[Any]:
+        return np.promote_types(str(own).removeprefix("torch."), other)
+
+    def flatnonzero(self, mask: Any) -> Any:
+        return mask.reshape(-1).nonzero()[:, 0]
 
 
 def _check_has_values(x: Any) -> None:
