@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tensorviz.tracing.history import History
 
-__all__ = ["Folder", "Loop", "Module", "Part"]
+__all__ = ["Folder", "Loop", "Module", "Part", "module_path"]
 
 Numbers = NDArray[np.int64]
 Path = tuple[str, ...]
@@ -104,8 +104,12 @@ class Folder:
 
     def _path(self, op: int) -> Path:
         sketch = self._sketches[op]
-        names = _SEPARATOR.split(sketch.module) if sketch.module else []
-        return (_BACKWARD, *names) if sketch.phase == "backward" else tuple(names)
+        return (_BACKWARD,) * (sketch.phase == "backward") + module_path(sketch.module)
+
+
+def module_path(module: str) -> Path:
+    """Split a module's name into those of the modules that hold it, and its own."""
+    return tuple(_SEPARATOR.split(module)) if module else ()
 
 
 def _loops(ops: Numbers, steps: range) -> Iterator[Numbers]:

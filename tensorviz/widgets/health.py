@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorviz.ops.call import Mask
 from tensorviz.tracing.history import History
+from tensorviz.tracing.leftovers import leftovers
 from tensorviz.tracing.steps import Step
 from tensorviz.tracing.values import Value
 from tensorviz.widgets.wire import Json
@@ -30,11 +31,15 @@ class Level(IntEnum):
 
 
 class Health:
-    """Each step's largest magnitude and `Level`. What never reaches `ends` was handled."""
+    """Each step's largest magnitude and `Level`.
+
+    A NaN or Inf was handled if it reaches neither `ends` nor a tensor that was left behind.
+    """
 
     def __init__(self, history: History, ends: Sequence[Value]) -> None:
         self.peaks = history.peaks()
         bad = np.where(np.isnan(self.peaks), Level.NAN, Level.INF * np.isinf(self.peaks))
+        ends = [*ends, *leftovers(history)] if bad.any() else ends
         self.levels = np.where(_Lineage(ends).harmful(history), bad, bad > 0).astype(np.uint8)
 
     def level(self, steps: range) -> Level:

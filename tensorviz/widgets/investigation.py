@@ -1,7 +1,6 @@
 """The debugger's presenter: the step that is looked at, and the element that is followed."""
 
 import bisect
-import functools
 from collections.abc import Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -15,13 +14,20 @@ from tensorviz.tracing.origin import Hop, Origin
 from tensorviz.tracing.steps import Step, check_index
 from tensorviz.tracing.trace import Trace
 from tensorviz.tracing.values import Value
-from tensorviz.widgets.health import Health, Level, tally
-from tensorviz.widgets.listing import Listing, Row
+from tensorviz.widgets.health import Health, Level
+from tensorviz.widgets.listing import Listing
 from tensorviz.widgets.notation import abridge
 from tensorviz.widgets.presenter import Presenter, request
+from tensorviz.widgets.rows import Rows
 from tensorviz.widgets.scene import Scene, numbers_of
 from tensorviz.widgets.trail import Trail, value_text
-from tensorviz.widgets.verdict import Statement, notes_of, origin_statements, stop_statement
+from tensorviz.widgets.verdict import (
+    Statement,
+    counted,
+    notes_of,
+    origin_statements,
+    stop_statement,
+)
 from tensorviz.widgets.viewer import Viewer
 from tensorviz.widgets.wire import Json
 
@@ -32,10 +38,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Investigation"]
 
-_FIRST_ROWS, _MOST_ROWS = 40, 256
+_FIRST_ROWS = 40
 _MOST_ORIGINS = 50
-_MOST_COUNTED = 2**21  # elements a row, so that a page of rows comes quickly
-_LONGEST_SOURCE = 120
 _LONGEST_FOLLOWED = 200
 
 
@@ -76,7 +80,7 @@ class Investigation(Presenter):
         self._near = 0  # the row around which the state holds rows
         self._visits = 0
         self._story = Statement()
-        self._tally = functools.cache(lambda number: tally(trace.steps[number].outputs, _MOST_COUNTED))
+        self._rows = Rows(trace, self.listing, self.health)
         self._inspected: tuple[Value, Viewer] | None = None
 
         if self.origins:
@@ -118,7 +122,9 @@ class Investigation(Presenter):
         if self.origin:
             return stop + origin_statements(self.origin)
         handled = int(np.count_nonzero(self.health.levels == Level.HANDLED))
-        aside = f"{_counted(handled, 'step')} held some on the way, to no harm." if handled else ""
+        aside = f"{counted(handled, 'step')} held some on the way, to no harm." if handled else ""
+        if spoilt := self.timeline["spoilt"]:
+            aside = f"Other tensors were left with some: see step {spoilt['first']}."
         return stop or [Statement(self.trace.verdict, "", aside)]
 
     def text(self) -> str:
@@ -277,11 +283,7 @@ class Investigation(Presenter):
     @request
     def rows(self, first: int, count: int) -> Json:
         """Give some rows of the list."""
-        total = len(self.listing) + (self.trace.failed is not None)
-        count = min(count, _MOST_ROWS)
-        first = max(0, min(first, total - count))
-        rows = [self._row(position) for position in range(first, min(total, first + count))]
-        return {"version": self.listing.version, "total": total, "first": first, "rows": rows}
+        return self._rows.page(first, count, self.trail.numbers)
 
     @request
     def links(self, slot: int, index: Sequence[int], visit: int) -> Json:
@@ -374,41 +376,6 @@ class Investigation(Presenter):
         hop = self._suspect()
         return value_text(hop.value, brief=True).removesuffix(".0") if hop else ""
 
-    def _row(self, position: int) -> Json:
-        if self.trace.failed and position == len(self.listing):
-            return {**_step_row(self.trace.failed), "step": self.count - 1, "status": "raised"}
-        row: Row = self.listing[position]
-        number, level = row.steps.start, self.health.level(row.steps)
-        shared = {"depth": row.depth, "level": level}
-        if row.fold is not None:
-            return {
-                **shared,
-                "text": row.label,
-                "shape": _counted(len(row.steps), "step"),
-                "status": ("finite", "handled", "Inf", "NaN")[level],
-                "open": row.fold in self.listing.opened,
-            }
-        return {
-            **_step_row(self.trace.steps[number]),
-            **shared,
-            "step": number,
-            "status": "handled" if level == Level.HANDLED else self._tally(number) if level else "",
-            "onPath": number in self.trail.numbers,
-        }
-
-
-def _step_row(step: Step) -> Json:
-    """In a model or a gradient, one expression stands for many ops, so the op is named too."""
-    text = abridge(step.source, _LONGEST_SOURCE) or step.op
-    op = "" if step.name.startswith("numpy.") or step.op in text else step.op
-    return {
-        "line": step.line,
-        "text": text,
-        "op": f"∇ {step.op}" if step.phase == "backward" else op,
-        "title": " · ".join(filter(None, [step.place.title, step.module, text])),
-        "shape": "×".join(map(str, step.outputs[0].shape)) if step.outputs else "",
-    }
-
 
 def _describe(origin: Origin) -> Json:
     name = origin.birth.tensor.name if origin.op == "input" else ""
@@ -419,7 +386,3 @@ def _describe(origin: Origin) -> Json:
         "title": origin.headline,
         "spoils": origin.spoils,
     }
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

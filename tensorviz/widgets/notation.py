@@ -75,7 +75,7 @@ def notation_of(step: Step, history: History | None = None) -> Notation:
     tree = _parse(step.place) if step.phase == "forward" else None
     spelt = dict(_spellings(step, tree)) if tree else {}
     inputs = [
-        abridge(spelt.get(position) or _name(value, history) or f"input {position + 1}")
+        abridge(spelt.get(position) or _name(value, step, history) or f"input {position + 1}")
         for position, value in enumerate(step.inputs)
     ]
     name = "grad" if step.phase == "backward" else "out"
@@ -206,10 +206,10 @@ def _target(step: Step, tree: ast.AST) -> str:
     return assigned_name(step.place)
 
 
-def _name(value: Value, history: History | None) -> str:
+def _name(value: Value, user: Step, history: History | None) -> str:
     maker = history.maker(value) if history is not None else None
     if value.name or maker is None or maker.hidden:
-        return value.name
+        return value.name.rpartition(f"{user.module}.")[2] if user.module else value.name
     return "grad" if maker.phase == "backward" else f"{maker.op}(…)"
 
 

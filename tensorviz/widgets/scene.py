@@ -89,9 +89,10 @@ class Scene:
         def urgency(slot: int) -> tuple[bool, ...]:
             return slot != self._pinned, slot not in centres, self.tensors[slot].finite
 
+        most_outputs = _MOST_OUTPUTS if first < 2 else 1
         slots = sorted(
             sorted(range(first), key=urgency)[:_MOST_INPUTS]
-            + sorted(range(first, len(self.tensors)), key=urgency)[:_MOST_OUTPUTS]
+            + sorted(range(first, len(self.tensors)), key=urgency)[:most_outputs]
         )
         widest = _share_columns([self.tensors[slot].shape for slot in slots])
         return [self._pane(slot, centres.get(slot), widest) for slot in slots]
@@ -203,7 +204,8 @@ class Scene:
         *_, rows, columns = 1, 1, *value.shape
         across = max(1, widest // max(columns, 1))
         down = max(1, _ROWS // max(rows, 1) // 2)
-        grid = _grid(numbers, centre or _first_bad(value), (down, across, _ROWS, widest))
+        tallest = _ROWS - (rows > _ROWS)  # A window gives one row to its ruler.
+        grid = _grid(numbers, centre or _first_bad(value), (down, across, tallest, widest))
         outlined = isinstance(numbers, np.ma.MaskedArray)
         remark = "Only its NaNs and Infs were kept." if outlined else "" if value.size else "Empty."
         return Pane(slot, label, value, grid, remark)

@@ -73,11 +73,11 @@ class Trail:
 
     def _crumb(self, at: int, born: str) -> Json:
         step, tensor, index, value = self.hops[at]
-        name = step.source if step.op != "input" else tensor.name or "an input"
-        if step.phase == "backward":
+        name = f"{step.module} {step.op}" if step.module else step.source
+        if step.op == "input":
+            name = tensor.name or "an input"
+        elif step.phase == "backward":
             name = f"grad of {name}"
-        elif step.module:
-            name = f"{step.module} {step.op}"
         name = abridge(name or step.op, _LONGEST_NAME)
         finite = value is not None and kind_of(value) is None
         return {

@@ -1,5 +1,8 @@
 """The debugger's state, traits and still, with no browser."""
 
+import runpy
+from pathlib import Path
+
 import ipywidgets
 import numpy as np
 import pytest
@@ -217,7 +220,7 @@ def test_bad_input_is_shown_under_its_own_name():
     data[17, 1] = np.nan
     case = Investigation(traced(lambda data: (data * 2).sum(0), data))
     (pane,) = panes_of(case)
-    assert (pane["label"], pane["outlines"], pane["grid"]["start"]) == ("data", [[17, 1]], [14, 0])
+    assert (pane["label"], pane["outlines"], pane["grid"]["start"]) == ("data", [[17, 1]], [15, 0])
     case.move(1)
     assert case.scene.step.source == "data * 2"
 
@@ -305,6 +308,41 @@ def test_every_step_can_be_shown_whatever_was_dropped(memory):
 )
 def test_any_tensor_can_be_drawn_followed_and_inspected(source):
     visit_every_step(Investigation(traced_source(source)))
+
+
+@pytest.mark.parametrize(
+    "name", ["torch_adam_fp16", "torch_sqrt_backward", "jax_grad_atan2_masked", "jax_jit_cholesky"]
+)
+def test_frameworks_and_their_gradients_are_shown_alike(name):
+    program = runpy.run_path(str(Path(__file__).parents[1] / "tracing" / "cases" / f"{name}.py"))
+    case = Investigation(traced(program["run"]))
+    origin = case.trace.origin()
+    assert (case.step, case.selected) == (origin.step.number, origin.index)
+    assert case.rows(case.row, 1)["rows"][0]["op"].startswith("∇") == (origin.phase == "backward")
+    visit_every_step(case)
+
+
+def test_a_model_folds_by_module_and_opens_the_faulty_one():
+    import torch
+
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0)
+    model = torch.nn.TransformerEncoder(layer, 3, enable_nested_tensor=False)
+    model.layers[1].linear2.bias.data[3] = np.inf
+    case = Investigation(traced(lambda x: model(x).sum(), torch.ones(2, 5, 8)))
+    folds = {row["text"]: row for row in case.rows(0, 99)["rows"] if "open" in row}
+    assert [(folds[f"layers.{i}"]["open"], folds[f"layers.{i}"]["status"]) for i in range(3)] == [
+        (False, "finite"),
+        (True, "NaN"),
+        (False, "NaN"),
+    ]
+    assert [pane["label"] for pane in panes_of(case)][1:3] == ["weight", "bias"]
+
+
+def test_a_nan_that_was_left_beside_a_finite_result_is_not_called_handled():
+    kept = []
+    case = Investigation(traced_source("x = np.zeros(2)\nkept.append(x / x)\nx + 1", kept=kept))
+    assert (case.tone, statuses_of(case)["x / x"]) == ("calm", "2 NaN")
+    assert "see step 1" in verdict_of(case)
 
 
 def test_a_trace_with_no_steps():

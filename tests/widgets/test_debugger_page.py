@@ -148,6 +148,23 @@ def test_a_hundred_thousand_steps_keep_the_page_small(debug):
     expect(page.locator(CURRENT)).to_be_in_viewport()
 
 
+def test_the_list_keeps_its_place_when_moved_or_resized(debug):
+    view, page = debug(traced(traces.counting, 200))
+    page.locator("[data-control=fold]").click()
+    view.settle()
+    page.locator(".tv").evaluate("""async frame => {
+        const parent = frame.parentNode;
+        frame.remove();
+        await new Promise(done => requestAnimationFrame(() => setTimeout(done)));
+        parent.append(frame);
+    }""")
+    expect(page.locator(CURRENT)).to_be_in_viewport()
+    for width in (500, 1, 1100):
+        page.set_viewport_size({"width": width, "height": 1000})
+        view.settle()
+    expect(page.locator(CURRENT)).to_be_in_viewport()
+
+
 def test_source_text_stays_text(debug):
     markup = "<img src=x onerror=document.title=1>"
     _, page = debug(traced_source(f"np.log(-np.ones(len('{markup}')))  # </script>"))

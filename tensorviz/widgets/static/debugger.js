@@ -1,6 +1,6 @@
 // The debugger: the verdict, a timeline, the steps, one step's tensors, and an element's path.
 
-import { button, fill, h, latest, onTheme, onWidth, prose } from "./dom.js";
+import { button, field, fill, h, latest, onTheme, onWidth, prose } from "./dom.js";
 import { mount as mountInspector } from "./inspector.js";
 import { createScene } from "./scene.js";
 import { createSteps } from "./steps.js";
@@ -57,7 +57,8 @@ export function mount(root, { state, ask, signal }) {
     if (by) await send("move", { by });
   });
   const move = (/** @type {number} */ by) => ((unsent += by), flush());
-  const toHop = (/** @type {number} */ by) => send("to_hop", { at: state.hop === null ? 0 : state.hop + by });
+  const toHop = (/** @type {number} */ by) =>
+    send("to_hop", { at: state.hop === null ? 0 : state.hop + by });
   const toOrigin = () => send("to_origin");
   const filter = () => send("arrange", { only_path: !state.onlyPath });
   const fold = () => send("arrange", { folded: !state.folded });
@@ -70,8 +71,12 @@ export function mount(root, { state, ask, signal }) {
     fold: button("fold", "Fold loops and modules (F)", fold),
   };
   for (const [name, control] of Object.entries(controls)) control.dataset.control = name;
-  const stepBox = entry("Step", (text) => (/^-?\d+$/.test(text) ? go(Number(text)) : send("go", { step: text })));
-  const indexBox = entry("Element", (text) => send("select", { index: text || null }));
+  const stepBox = h("input.tv-input", { "aria-label": "Step" });
+  const indexBox = h("input.tv-input", { "aria-label": "Element", spellcheck: "false" });
+  const showStep = field(stepBox, (text) =>
+    send("go", { step: /^\s*-?\d+\s*$/.test(text) ? Number(text) : text }),
+  );
+  const showIndex = field(indexBox, (text) => send("select", { index: text.trim() || null }));
   const total = h("span.tv-muted");
 
   const verdict = h("div.tv-dbg-verdict");
@@ -88,14 +93,30 @@ export function mount(root, { state, ask, signal }) {
   const story = h("div.tv-dbg-story");
   const path = h("div.tv-footer.tv-dbg-path");
   const detail = h("div.tv-dbg-inspector", { hidden: true });
-  const place = h("span.tv-row", h("span.tv-muted", "step"), stepBox, total, h("span.tv-muted", "· element"), indexBox);
+  const place = h(
+    "span.tv-row",
+    h("span.tv-muted", "step"),
+    stepBox,
+    total,
+    h("span.tv-muted", "· element"),
+    indexBox,
+  );
   const body = h(
     "div.tv-body",
     timeline.element,
     h("div.tv-row.tv-dbg-controls", Object.values(controls), h("span.tv-spacer"), place),
     h("div.tv-dbg-columns", steps.element, h("div.tv-dbg-right", stage, reading)),
   );
-  const frame = h("div.tv-dbg", { tabindex: 0, onkeydown: press }, verdict, notes, body, problem, story, path);
+  const frame = h(
+    "div.tv-dbg",
+    { tabindex: 0, onkeydown: press },
+    verdict,
+    notes,
+    body,
+    problem,
+    story,
+    path,
+  );
   root.append(frame, detail);
 
   /** @type {number | undefined} */
@@ -143,9 +164,25 @@ export function mount(root, { state, ask, signal }) {
     if (!first) return;
     close();
     const inner = h("div");
-    const follow = button("follow the selected element", "Follow it back", () => send("follow_inspected"));
-    const shut = button("close", "Close the inspector", () => (close(), frame.focus({ preventScroll: true })));
-    fill(detail, h("div.tv-row.tv-dbg-bar", h("span.tv-muted", `As it was at step ${step}`), h("span.tv-spacer"), follow, shut), inner);
+    const follow = button("follow the selected element", "Follow it back", () =>
+      send("follow_inspected"),
+    );
+    const shut = button(
+      "close",
+      "Close the inspector",
+      () => (close(), frame.focus({ preventScroll: true })),
+    );
+    fill(
+      detail,
+      h(
+        "div.tv-row.tv-dbg-bar",
+        h("span.tv-muted", `As it was at step ${step}`),
+        h("span.tv-spacer"),
+        follow,
+        shut,
+      ),
+      inner,
+    );
     detail.hidden = false;
     mountInspector(inner, {
       state: /** @type {any} */ (first),
@@ -188,13 +225,21 @@ export function mount(root, { state, ask, signal }) {
   function drawVerdict() {
     const suspect =
       state.suspect &&
-      h("button.tv-link.tv-dbg-lead.tv-dbg-suspect", { onclick: () => send("to_suspect") }, `Where did the ${state.suspect} come from? ›`);
+      h(
+        "button.tv-link.tv-dbg-lead.tv-dbg-suspect",
+        { onclick: () => send("to_suspect") },
+        `Where did the ${state.suspect} come from? ›`,
+      );
     const lines = state.statements.map(drawStatement);
     if (suspect) lines.at(-1)?.append(suspect);
     const origins = state.origins.map(({ kind, text, where, title, spoils }, which) =>
       h(
         "button.tv-button.tv-dbg-origin",
-        { title, "aria-pressed": which === state.chosen, onclick: () => send("to_origin", { which }) },
+        {
+          title,
+          "aria-pressed": which === state.chosen,
+          onclick: () => send("to_origin", { which }),
+        },
         h(`b.tv-dbg-born-${kind}`, kind === "nan" ? "NaN " : "Inf "),
         h("span.tv-code", text),
         h("span.tv-muted", ` ${where} · spoils ${spoils}`),
@@ -206,10 +251,19 @@ export function mount(root, { state, ask, signal }) {
       verdict,
       lines,
       origins.length > 1 &&
-        h("div.tv-row.tv-dbg-origins", `${state.originCount} origins:`, origins, unlisted > 0 && `and ${unlisted} more`),
+        h(
+          "div.tv-row.tv-dbg-origins",
+          `${state.originCount} origins:`,
+          origins,
+          unlisted > 0 && `and ${unlisted} more`,
+        ),
     );
-    const show = (/** @type {number} */ step) => h("button.tv-link.tv-dbg-lead", { onclick: () => go(step) }, "Show ›");
-    fill(notes, state.notes.map(({ text, step }) => h("div", prose(text), " ", step !== null && show(step))));
+    const show = (/** @type {number} */ step) =>
+      h("button.tv-link.tv-dbg-lead", { onclick: () => go(step) }, "Show ›");
+    fill(
+      notes,
+      state.notes.map(({ text, step }) => h("div", prose(text), " ", step !== null && show(step))),
+    );
   }
 
   /** @param {Crumb} crumb */
@@ -234,17 +288,20 @@ export function mount(root, { state, ask, signal }) {
     controls.path.setAttribute("aria-pressed", String(state.onlyPath));
     controls.fold.hidden = state.folded === null;
     controls.fold.setAttribute("aria-pressed", String(state.folded));
-    stepBox.value = String(state.step ?? "");
+    showStep(String(state.step ?? ""));
     stepBox.style.width = `${String(state.count).length + 3}ch`;
     total.textContent = `of 0–${Math.max(0, state.count - 1)}`;
-    indexBox.value = state.selected;
+    showIndex(state.selected);
     indexBox.style.width = `${Math.max(9, state.selected.length + 3)}ch`;
     steps.update(state.page, state.row, moved);
     drawScene();
     story.hidden = !state.story.text;
     fill(story, drawStatement(state.story));
     path.hidden = !state.crumbs.length;
-    fill(path, state.crumbs.flatMap((crumb, at) => [at > 0 && "←", drawCrumb(crumb)]));
+    fill(
+      path,
+      state.crumbs.flatMap((crumb, at) => [at > 0 && "←", drawCrumb(crumb)]),
+    );
     // The keys must go on working when the control that had the focus was drawn anew.
     if (focused && !frame.contains(document.activeElement)) frame.focus({ preventScroll: true });
   }
@@ -254,14 +311,11 @@ export function mount(root, { state, ask, signal }) {
 
 /** @param {Statement} statement */
 const drawStatement = ({ lead, text, aside }) =>
-  h("div", lead && h("b", prose(lead), " "), prose(text), " ", h("span.tv-muted", prose(aside)), " ");
-
-/**
- * @param {string} label
- * @param {(text: string) => unknown} onEnter
- */
-function entry(label, onEnter) {
-  const input = h("input.tv-input", { "aria-label": label, spellcheck: "false" });
-  input.onkeydown = (event) => void (event.key === "Enter" && onEnter(input.value.trim()));
-  return input;
-}
+  h(
+    "div",
+    lead && h("b", prose(lead), " "),
+    prose(text),
+    " ",
+    h("span.tv-muted", prose(aside)),
+    " ",
+  );

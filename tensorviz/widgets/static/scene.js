@@ -51,7 +51,10 @@ const RULER = 24;
  * @param {Scene} scene
  * @param {Options} options
  */
-export function createScene(scene, { signal, width, tone, links, onRead, onFollow, onOpen, onPin }) {
+export function createScene(
+  scene,
+  { signal, width, tone, links, onRead, onFollow, onOpen, onPin },
+) {
   const panes = scene.sequence.filter((item) => typeof item !== "string");
   const cell = cellSize(scene.sequence, width);
   /** @type {{pane: Pane, grid: ReturnType<typeof createGrid>}[]} */
@@ -87,12 +90,20 @@ export function createScene(scene, { signal, width, tone, links, onRead, onFollo
     const note = pane.remark && h("div.tv-dbg-remark", pane.remark);
     const count = tally && pill(tally, tally.endsWith("NaN") ? "nan" : "posinf");
     if (!pane.grid) {
-      figure.append(h("div.tv-code.tv-muted", `${label} · ${shape.join("×") || "scalar"}`), h("div.tv-dbg-absent", count, note));
+      figure.append(
+        h("div.tv-code.tv-muted", `${label} · ${shape.join("×") || "scalar"}`),
+        h("div.tv-dbg-absent", count, note),
+      );
       return figure;
     }
     const windowed = pane.grid.size.some((size, axis) => size < shape[axis]);
     const opener = { title: `Open in the inspector: ${about}`, onclick: () => onOpen(slot) };
-    const title = h("span", h("button.tv-link.tv-dbg-open", opener, label), " ", (windowed && count) || "·");
+    const title = h(
+      "span",
+      h("button.tv-link.tv-dbg-open", opener, label),
+      " ",
+      (windowed && count) || "·",
+    );
     const grid = createGrid(pane.grid, {
       signal,
       title,
@@ -101,7 +112,11 @@ export function createScene(scene, { signal, width, tone, links, onRead, onFollo
       onClick: (index) => onFollow(slot, index),
       onHover(index) {
         hovered = index && { slot, index };
-        onRead(index ? `${label}${index.length ? ` [${index.join(", ")}]` : ""} = ${grid.value(index)?.text}` : "");
+        onRead(
+          index
+            ? `${label}${index.length ? ` [${index.join(", ")}]` : ""} = ${grid.value(index)?.text}`
+            : "",
+        );
         light({});
         link();
       },
@@ -124,15 +139,26 @@ export function createScene(scene, { signal, width, tone, links, onRead, onFollo
     scene.hidden > 0 &&
     h(
       "select.tv-input.tv-dbg-others",
-      { "aria-label": "Draw another tensor", onchange: (/** @type {any} */ event) => onPin(Number(event.target.value)) },
-      h("option", { disabled: true, selected: true }, `${scene.hidden} more ${scene.hidden > 1 ? "tensors" : "tensor"}…`),
+      {
+        "aria-label": "Draw another tensor",
+        onchange: (/** @type {any} */ event) => onPin(Number(event.target.value)),
+      },
+      h(
+        "option",
+        { disabled: true, selected: true },
+        `${scene.hidden} more ${scene.hidden > 1 ? "tensors" : "tensor"}…`,
+      ),
       scene.others.map(({ slot, label }) => h("option", { value: slot }, label)),
     );
   return {
     elements: [
       createExcerpt(scene.excerpt, { tone }),
       ...scene.remarks.map((remark) => h("div.tv-notice.tv-dbg-warning", prose(remark))),
-      h("div.tv-dbg-tensors", groups.filter((group) => group.firstChild), others),
+      h(
+        "div.tv-dbg-tensors",
+        groups.filter((group) => group.firstChild),
+        others,
+      ),
     ],
     /** The slot of the last tensor that can be inspected. */
     last: panes.filter((pane) => pane.grid).at(-1)?.slot,

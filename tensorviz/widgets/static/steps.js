@@ -1,6 +1,6 @@
 // The list of steps. Only the rows in sight are in the page, and only those near them are fetched.
 
-import { clamp, h, latest, onWidth, pill } from "./dom.js";
+import { clamp, h, latest, pill } from "./dom.js";
 
 /**
  * A step or, with `open`, a fold.
@@ -38,12 +38,16 @@ const MOST_CACHED = 4096;
 const TALLEST = 8_000_000;
 const DEEPEST = 6;
 const PILLS = ["", "", "posinf", "nan"];
-const HANDLED = "It holds NaNs or Infs, but they do no harm to the result";
+const HANDLED = "It holds NaNs or Infs, but they did no harm";
 
 /** @param {Options} options */
 export function createSteps({ signal, fetchRows, onStep, onFold }) {
   const sheet = h("div.tv-dbg-rows");
-  const element = h("div.tv-dbg-steps", { role: "listbox", "aria-label": "Steps", tabindex: -1, onscroll: draw }, sheet);
+  const element = h(
+    "div.tv-dbg-steps",
+    { role: "listbox", "aria-label": "Steps", tabindex: -1, onscroll: draw },
+    sheet,
+  );
   const height = IN_SIGHT * ROW_HEIGHT;
   element.style.maxHeight = `${height}px`;
   /** @type {Map<number, Row>} */
@@ -52,7 +56,7 @@ export function createSteps({ signal, fetchRows, onStep, onFold }) {
   const drawn = new Map();
   let version = -1;
   let total = 0;
-  let resting = 0;
+  let [scrolled, resting] = [0, 0];
   /** @type {number | null} */
   let current = null;
   let clicked = false; // A row that was clicked should stay under the pointer.
@@ -90,6 +94,7 @@ export function createSteps({ signal, fetchRows, onStep, onFold }) {
   });
 
   function draw() {
+    if (element.clientWidth) scrolled = element.scrollTop;
     const wanted = around(SPARE);
     for (const [position, node] of drawn) {
       if (wanted.includes(position)) continue;
@@ -102,7 +107,8 @@ export function createSteps({ signal, fetchRows, onStep, onFold }) {
     for (const position of wanted.reverse()) {
       const row = rows.get(position);
       let node = drawn.get(position);
-      if (!node && row) drawn.set(position, (node = sheet.insertBefore(drawRow(row, position), next)));
+      if (!node && row)
+        drawn.set(position, (node = sheet.insertBefore(drawRow(row, position), next)));
       if (!node) continue;
       node.style.top = `${position * ROW_HEIGHT + shift}px`;
       node.setAttribute("aria-selected", String(position === current));
@@ -154,7 +160,16 @@ export function createSteps({ signal, fetchRows, onStep, onFold }) {
     element.scrollTop = (near ? least : top - (IN_SIGHT >> 1) * ROW_HEIGHT) / pace();
     resting = element.scrollTop;
   }
-  onWidth(element, () => (owed && reveal(true), draw()), signal);
+
+  // Jupyter takes cells out of the page at times, which silently scrolls the list to its top.
+  const observer = new ResizeObserver(() => {
+    if (!element.clientWidth) return;
+    if (owed) reveal(true);
+    else element.scrollTop = scrolled;
+    draw();
+  });
+  observer.observe(element);
+  signal.addEventListener("abort", () => observer.disconnect());
 
   return {
     element,

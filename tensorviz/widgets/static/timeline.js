@@ -19,6 +19,7 @@ const PAD = 5;
 const STRIP = 4;
 const AXIS = 44;
 const WIDEST_BAR = 3;
+const WIDEST_GAP = 4;
 const MARKS = ["", "masked", "posinf", "nan"];
 
 /**
@@ -57,34 +58,46 @@ export function createTimeline(data, { signal, onPick }) {
       context.fillStyle = token("muted");
       context.fillText(power === 0 ? "1" : `1e${power}`, AXIS - 6, top(power) + 3);
     }
-    if (spoilt) {
-      const [start, stop] = [left(spoilt.first), left(spoilt.last + 1)];
-      Object.assign(context, { fillStyle: token(MARKS[spoilt.kind === "nan" ? 3 : 2]), globalAlpha: 0.18 });
-      context.fillRect(Math.min(start, stop - 3), 0, Math.max(3, stop - start), floor);
-      context.globalAlpha = 1;
-    }
     context.fillStyle = token("accent-wash");
     for (const [at, height] of heights.entries()) {
       const width = Math.min(bin, WIDEST_BAR);
-      context.fillRect(AXIS + (at + 0.5) * bin - width / 2, top(height), width, floor - top(height));
+      context.fillRect(
+        AXIS + (at + 0.5) * bin - width / 2,
+        top(height),
+        width,
+        floor - top(height),
+      );
+    }
+    if (spoilt) {
+      const [start, stop] = [left(spoilt.first), left(spoilt.last + 1)];
+      Object.assign(context, {
+        fillStyle: token(MARKS[spoilt.kind === "nan" ? 3 : 2]),
+        globalAlpha: 0.18,
+      });
+      context.fillRect(Math.min(start, stop - 3), 0, Math.max(3, stop - start), floor);
+      context.globalAlpha = 1;
     }
     for (const level of [1, 2, 3]) {
       context.fillStyle = token(MARKS[level]);
       for (const [at, each] of levels.entries()) {
-        if (each === level) context.fillRect(AXIS + at * bin, floor + 1, Math.ceil(bin + 0.5), STRIP);
+        if (each === level)
+          context.fillRect(AXIS + at * bin, floor + 1, Math.ceil(bin + 0.5), STRIP);
       }
     }
     context.strokeStyle = context.fillStyle = token("accent");
     context.beginPath();
+    let last = 0;
     for (const [at, height] of envelope.entries()) {
       if (Number.isNaN(height)) continue;
       const x = AXIS + (at + 0.5) * bin;
-      context.lineTo(x, top(height));
+      context[at - last > WIDEST_GAP ? "moveTo" : "lineTo"](x, top(height));
+      last = at;
       if (bin > 6) context.fillRect(x - 1.5, top(height) - 1.5, 3, 3);
     }
     context.stroke();
     context.fillStyle = token("ink");
-    if (current >= 0) context.fillRect(Math.min(left(current + 0.5), AXIS + span() - 1) - 0.75, 0, 1.5, HEIGHT);
+    if (current >= 0)
+      context.fillRect(Math.min(left(current + 0.5), AXIS + span() - 1) - 0.75, 0, 1.5, HEIGHT);
   }
 
   /** @param {PointerEvent} event */
@@ -92,7 +105,9 @@ export function createTimeline(data, { signal, onPick }) {
     const share = (pointer(canvas, event).x - AXIS) / span();
     const step = clamp(Math.floor(share * count), 0, count - 1);
     const height = heights[Math.floor(((step + 0.5) * heights.length) / count)];
-    const size = Number.isNaN(height) ? "" : `: ${heights.length < count ? "up to " : ""}${Number((10 ** height).toPrecision(3)).toExponential()}`;
+    const size = Number.isNaN(height)
+      ? ""
+      : `: ${heights.length < count ? "up to " : ""}${Number((10 ** height).toPrecision(3)).toExponential()}`;
     readout.textContent = `· step ${step}${size}`;
     if (event.buttons === 1 && step !== current) onPick(step);
   }
