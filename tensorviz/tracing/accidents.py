@@ -21,13 +21,22 @@ def accidental_broadcast(steps: History, step: Step) -> str | None:
     """
     if len(step.inputs) != 2 or not step.outputs:
         return None
-    low, high = sorted(step.inputs, key=lambda value: value.ndim)
-    if not 0 < low.ndim < high.ndim:
+    if step.inputs[0].shape == step.inputs[1].shape or not all(v.shape for v in step.inputs):
+        return None
+    given = [_unpromoted(steps, step, value) for value in step.inputs]
+    low, high = sorted(given, key=lambda value: value.ndim)
+    if low.ndim == high.ndim:
         return None
     name = meaning(step.name)
     if name not in _PAIRWISE and not name.endswith("loss"):
         return None
-    return _column_against_vector(steps, step, high, low) or _wrong_axis(steps, high, low)
+    if not _is_column_against_vector(steps, step, high, low):
+        return _wrong_axis(steps, high, low)
+    return (
+        f"Shapes {given[0].shape} and {given[1].shape} broadcast to {step.outputs[0].shape}: every "
+        f"element meets all {low.shape[-1]} of the other's, which is probably an accident. To pair "
+        f"them, take `[..., 0]` of the {high.shape}, or `[..., None]` of the {low.shape}."
+    )
 
 
 def accidental_broadcasts(steps: History) -> list[str]:
@@ -40,16 +49,20 @@ def accidental_broadcasts(steps: History) -> list[str]:
     return list(notes.values())[:_MOST_REPORTED]
 
 
-def _column_against_vector(steps: History, step: Step, column: Value, vector: Value) -> str | None:
-    if column.shape != (*vector.shape, 1) or (length := vector.shape[-1]) < 2:
-        return None
-    if step.outputs[0].size <= vector.size or _made_a_column(steps, step, column, vector):
-        return None
-    first, second = (value.shape for value in step.inputs)
+def _unpromoted(steps: History, step: Step, value: Value) -> Value:
+    """JAX gives an operand its leading axes of length 1 in a step of their own."""
+    maker = steps.maker(value) if value.shape[0] == 1 else None
+    if maker and maker.place.span == step.place.span and meaning(maker.name) == "broadcast_to":
+        return maker.inputs[0] if maker.inputs and maker.inputs[0].shape else value
+    return value
+
+
+def _is_column_against_vector(steps: History, step: Step, column: Value, vector: Value) -> bool:
     return (
-        f"Shapes {first} and {second} broadcast to {step.outputs[0].shape}: every element meets "
-        f"all {length} of the other's, which is probably an accident. To pair them one to one, "
-        f"take `[..., 0]` of the {column.shape}, or `[..., None]` of the {vector.shape}."
+        column.shape == (*vector.shape, 1)
+        and vector.shape[-1] > 1
+        and step.outputs[0].size > vector.size
+        and not _made_a_column(steps, step, column, vector)
     )
 
 
@@ -63,7 +76,7 @@ def _made_a_column(steps: History, step: Step, column: Value, vector: Value) -> 
         if isinstance(family, Reduction):
             return _inside(maker, step)
         gained_axis = source.shape[-1:] != (1,) and source.size == column.size
-        if isinstance(family, Movement) and gained_axis:
+        if gained_axis and (isinstance(family, Movement) or meaning(maker.name) == "broadcast_to"):
             # Data is often reshaped to a column long before, for another reason.
             return source is vector or _inside(maker, step) or not _reshapes(maker)
         alike = [value for value in maker.inputs if value.shape == column.shape]

@@ -154,7 +154,7 @@ class Run:
             try:
                 yield
             except BaseException as error:
-                failed = self._failed(error)
+                failed = self._failed(error, place)
                 reason = traceback.format_exception_only(type(error), error)[0].strip()
                 if failed and not isinstance(error, TensorvizError):
                     shapes = " and ".join(str(value.shape) for value in failed.inputs)
@@ -202,13 +202,12 @@ class Run:
                 operands.literal(leaf)
         return operands.inputs
 
-    def _failed(self, error: BaseException) -> Step | None:
-        """Give the op that was running, if the exception came through its line."""
+    def _failed(self, error: BaseException, place: Place) -> Step | None:
+        """Give the op that was running, if it is the traced call or the error passed its line."""
         step = self._recorder.running
         frames = traceback.walk_tb(error.__traceback__)
-        if step and any(
-            (f.f_code.co_filename, line) == (step.file, step.line) for f, line in frames
-        ):
+        lines = {(frame.f_code.co_filename, line) for frame, line in frames}
+        if step and (step.place is place or (step.file, step.line) in lines):
             return step
         return None
 

@@ -9,6 +9,7 @@ import traitlets
 from tensorviz.tracing.trace import Trace
 from tensorviz.widgets.base import Widget
 from tensorviz.widgets.lesson.lesson import Lesson, check_predict
+from tensorviz.widgets.presenter import build
 
 __all__ = ["Explainer"]
 
@@ -50,7 +51,7 @@ class Explainer(Widget[Lesson]):
 
     def __init__(self, trace: Trace | Lesson, **options: Any) -> None:
         layout = {key: options.pop(key) for key in ["layout"] if key in options}
-        lesson = trace if isinstance(trace, Lesson) else Lesson(trace, **options)
+        lesson = trace if isinstance(trace, Lesson) else build(Lesson, trace, options)
         super().__init__(
             lesson, step=lesson.number, selected=lesson.selected, predict=lesson.predict, **layout
         )

@@ -107,7 +107,9 @@ class Formula:
                 )
                 shown = count if count <= _MOST_TERMS else _MOST_TERMS - 2
                 self.totals = [number_text(total) for total in terms[:shown].cumsum()]
-                biases = [[self._number(slot, t, True, term=count)] for slot, t in extra]
+                biases: list[Line] = [
+                    [self._number(slot, t, True, term=count)] for slot, t in extra
+                ]
                 return joined(" + ", [line, *biases])
         return self.call([*factors, *added])
 
@@ -182,11 +184,15 @@ class Formula:
         dtype = self._result.dtype
         if dtype.kind in "biu":
             return bool(value == self._result)
+        if dtype.kind != "c" and np.iscomplexobj(value):
+            return False
         wanted, got = complex(np.asarray(value).astype(dtype)), complex(self._result)
         if not np.isfinite(got):
             return wanted == got or (wanted != wanted and got != got)
         tolerance = 1e-4 if dtype.itemsize >= 4 else 2e-2
-        return bool(np.isfinite(wanted) and abs(wanted - got) <= tolerance * (abs(got) + scale))
+        return bool(
+            np.isfinite(wanted) and np.abs(wanted - got) <= tolerance * (np.abs(got) + scale)
+        )
 
     def _each(self, slot: Picked, pattern: str, separator: str) -> Line:
         before, after = pattern.split("{}")

@@ -104,7 +104,8 @@ class Lesson(Presenter):
             *range(self.number, self.count)[:most_steps],
             *range(self.number)[: -most_steps - 1 : -1],
         ]
-        steps, scenes = {}, {}
+        steps: dict[int, list[str]] = {}
+        scenes: Json = {}
         for number in order[:most_steps]:
             if budget <= 0:
                 break
@@ -146,7 +147,7 @@ class Lesson(Presenter):
 
     @request
     def follow(self, number: int, output: int, flat: int) -> Json:
-        """Give the tensors behind an element, as `static/lesson-chain.js` finds them in a small lesson."""
+        """Give the tensors behind an element, where the page cannot find them itself."""
         value = self._step(self.check_step(number)).outputs[output]
         ancestors = self._lineage.ancestors(value, unflatten(flat, value.shape))
         links = []

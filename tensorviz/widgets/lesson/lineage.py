@@ -90,7 +90,8 @@ class Lineage:
         """Carry names forward from the tensors that have them."""
         if not isinstance(given, Mapping):
             raise BadTypeError(
-                f"names= maps variables to axis names, as in {{'x': 'batch feature'}}, not {given!r}."
+                "names= maps variables to axis names, as in {'x': 'batch feature'}, "
+                f"not {given!r}."
             )
         held = self.steps.held()
         known = {value.name: value for step in held[::-1] for value in step.inputs if value.name}

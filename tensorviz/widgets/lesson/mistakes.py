@@ -1,6 +1,7 @@
 """Why an op refused its operands' shapes, and a change that has been checked to work."""
 
 import ast
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import combinations
@@ -9,12 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorviz.ops.call import Operand
 from tensorviz.ops.families import Contraction, Shape
+from tensorviz.tracing.steps import Step
 from tensorviz.widgets.lesson.panel import Panel
 from tensorviz.widgets.lesson.scene import Scene
-from tensorviz.widgets.lesson.spans import joined, shape_spans
-from tensorviz.widgets.lesson.staging import Staging, alignment
+from tensorviz.widgets.lesson.staging import Staging, alignment, operand_shapes
 
 __all__ = ["stage_mistake"]
 
@@ -31,7 +31,7 @@ class Clash(NamedTuple):
 
 Rule = Callable[[Sequence[Shape]], Shape | Clash]
 
-_BROADCASTING = frozenset({"where", "clip", "isclose", "assign", "masked_fill", "lerp"})
+_BROADCASTING = frozenset({"where", "clip", "isclose", "masked_fill", "lerp"})
 _MOST_OPERANDS = 8
 _MOST_FIXES = 2
 
@@ -40,6 +40,9 @@ def stage_mistake(scene: Scene) -> Staging:
     """Mark the axes that clash in a step that raised, and suggest a fix."""
     panels = scene.inputs
     rule = _rule(scene) if len(panels) <= _MOST_OPERANDS else None
+    broadcasts = rule is _broadcast
+    if rule and _writes(scene.step):
+        rule = partial(_in_place, rule)
     clash = rule([panel.shape for panel in panels]) if rule else None
     if scene.means == "reshape" and panels:
         staging = _miscount(scene, panels[0])
@@ -51,16 +54,15 @@ def stage_mistake(scene: Scene) -> Staging:
             f"axis {axis} of `{panels[n].label}` has length {panels[n].shape[axis]}"
             for n, axis in clash.axes
         ]
-        staging = Staging(": ".join(filter(None, [" but ".join(sides), clash.reason])))
-        staging.table = alignment(panels) if rule is _broadcast else []
-        staging.notes = _fixes(scene, rule) or [
+        staging = Staging(f"{', but '.join(sides)}. {clash.reason}" if sides else clash.reason)
+        staging.table = alignment(panels) if broadcasts else []
+        staging.notes = _fixes(scene, rule, broadcasts) or [
             "No transpose or new axis makes these fit. Check the lines that made them."
         ]
     else:
         staging = None
     staging = staging or Staging("this op raised an error. The traceback says why.")
-    between = f" {scene.notation.symbol} " if scene.notation.symbol else ", "
-    staging.shapes = joined(between, (shape_spans(p.shape, p.styles) for p in panels[:4]))
+    staging.shapes = operand_shapes(scene)
     return staging
 
 
@@ -78,18 +80,24 @@ def _rule(scene: Scene) -> Rule | None:
         step.op == "dot" and all(0 < len(panel.shape) <= 2 for panel in scene.inputs)
     ):
         return _matmul if count == 2 else None
+    if step.op in ("addmm", "addmv", "baddbmm") and count == 3:
+        return _after_bias
     if step.op in ("concatenate", "concat", "cat", "vstack", "hstack", "stack"):
-        given = [*step.args[1:], *(step.kwargs[k] for k in ("axis", "dim") if k in step.kwargs)]
-        axis = next(iter(given), int(step.op == "hstack"))
-        return partial(_join, None if step.op == "stack" else axis) if type(axis) is int else None
-    pointwise = (
-        isinstance(ufunc := getattr(np, scene.means, None), np.ufunc) and not ufunc.signature
-    )
-    direct = sum(isinstance(argument, Operand) for argument in step.args) == count
-    if direct and step.op != "setitem" and (pointwise or scene.means in _BROADCASTING):
-        in_place = "out" in step.kwargs or step.op.endswith("_")
-        return _broadcast_in_place if in_place else _broadcast
+        keywords = [step.kwargs[key] for key in ("axis", "dim", "dimension") if key in step.kwargs]
+        axis = [*step.args[1:], *keywords, 0][0]
+        return partial(_join, step.op, axis) if type(axis) is int else None
+    if step.op == "setitem":
+        return partial(_assign, step.decode(step.args[1])) if step.inputs[0].ndim else None
+    ufunc = getattr(np, scene.means, None)
+    if (isinstance(ufunc, np.ufunc) and not ufunc.signature) or scene.means in _BROADCASTING:
+        return _broadcast
     return None
+
+
+def _writes(step: Step) -> bool:
+    """Tell whether an op puts its result into its first operand."""
+    augmented = re.match(r"[^=(]*[-+*/%&|^]=", step.source)
+    return bool(augmented) or step.op == "setitem" or step.op.endswith("_")
 
 
 def _broadcast(shapes: Sequence[Shape]) -> Shape | Clash:
@@ -98,16 +106,39 @@ def _broadcast(shapes: Sequence[Shape]) -> Shape | Clash:
             if a[-back] != b[-back] and 1 not in (a[-back], b[-back]):
                 return Clash(
                     ((i, len(a) - back), (j, len(b) - back)),
-                    "shapes line up on the right, where lengths must be equal or 1.",
+                    "Shapes line up on the right, where lengths must be equal or 1.",
                 )
     return np.broadcast_shapes(*shapes)
 
 
-def _broadcast_in_place(shapes: Sequence[Shape]) -> Shape | Clash:
-    result = _broadcast(shapes)
+def _in_place(rule: Rule, shapes: Sequence[Shape]) -> Shape | Clash:
+    result = rule(shapes)
     if isinstance(result, Clash) or result == shapes[0]:
         return result
     return Clash((), f"the result has shape {result}, so it cannot be written in place.")
+
+
+def _assign(key: Any, shapes: Sequence[Shape]) -> Shape | Clash:
+    try:
+        region = np.broadcast_to(0, shapes[0])[key].shape
+    except IndexError:
+        return shapes[0]  # The key is at fault, and the traceback says how.
+    if _broadcast([region, shapes[-1]]) in (
+        region,
+        (1,) * (len(shapes[-1]) - len(region)) + region,
+    ):
+        return shapes[0]
+    return Clash((), f"the places written to have shape {region}, which {shapes[-1]} cannot fill.")
+
+
+def _after_bias(shapes: Sequence[Shape]) -> Shape | Clash:
+    """A linear layer is one op: a bias, and then the two factors."""
+    result = _matmul(shapes[1:])
+    if isinstance(result, Clash):
+        return result._replace(axes=tuple((number + 1, axis) for number, axis in result.axes))
+    if _broadcast([shapes[0], result]) != result:
+        return Clash((), f"the product has shape {result}, which {shapes[0]} cannot be added to.")
+    return result
 
 
 def _matmul(shapes: Sequence[Shape]) -> Shape | Clash:
@@ -119,7 +150,9 @@ def _matmul(shapes: Sequence[Shape]) -> Shape | Clash:
 def _tensordot(axes: Any, shapes: Sequence[Shape]) -> Shape | Clash:
     def make(pair: Sequence[Shape]) -> Contraction:
         paired = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
-        return Contraction.tensordot(pair[0], pair[1], *(np.ravel(side) for side in paired))
+        return Contraction.tensordot(
+            pair[0], pair[1], *(np.ravel(side).tolist() for side in paired)
+        )
 
     return _contract(make, shapes, exact=True)
 
@@ -141,40 +174,47 @@ def _contract(
             first, length = seen.setdefault(label, ((number, axis), size))
             if length != size:
                 role = "are multiplied term by term" if summed else "run side by side"
-                return Clash((first, (number, axis)), f"they {role}, so they must be equal.")
+                return Clash((first, (number, axis)), f"They {role}, so they must be equal.")
     return family.shape
 
 
-def _join(axis: int | None, shapes: Sequence[Shape]) -> Shape | Clash:
-    """Concatenate along an axis or, with none, stack."""
+def _join(op: str, axis: int, shapes: Sequence[Shape]) -> Shape | Clash:
     first = shapes[0]
+    axis = int(len(first) > 1) if op == "hstack" else axis
+    if op == "vstack" and min(map(len, shapes)) < 2:
+        # A vector counts as a row, so its axes are not those that are drawn.
+        result = _join(op, axis, [(1, 1, *shape)[-max(len(shape), 2) :] for shape in shapes])
+        rows = Clash((), "the rows that are stacked must have one length.")
+        return rows if isinstance(result, Clash) else result
     if any(len(shape) != len(first) for shape in shapes):
         return Clash((), "operands that are joined must have the same number of axes.")
-    if axis is not None and not -len(first) <= axis < len(first):
+    if not -len(first) - (op == "stack") <= axis < len(first) + (op == "stack"):
         return Clash((), f"the operands have no axis {axis}.")
-    along = None if axis is None else axis % len(first)
+    along = None if op == "stack" else axis % len(first)
     for number, shape in enumerate(shapes):
         for other, size in enumerate(shape):
             if other != along and size != first[other]:
-                free = "no axis" if along is None else f"only axis {along}, where they join,"
+                free = "No axis" if along is None else f"Only axis {along}, where they join,"
                 return Clash(((0, other), (number, other)), f"{free} may differ.")
     if along is None:
-        return (len(shapes), *first)
+        return tuple(np.insert(first, axis % (len(first) + 1), len(shapes)).astype(int).tolist())
     return (*first[:along], sum(shape[along] for shape in shapes), *first[along + 1 :])
 
 
-def _fixes(scene: Scene, rule: Rule) -> list[str]:
+def _fixes(scene: Scene, rule: Rule, broadcasts: bool) -> list[str]:
     """Try small changes to one operand at a time, and keep those that the rule accepts."""
     shapes = [panel.shape for panel in scene.inputs]
+    ranks = set(map(len, shapes))
+    rank = max(ranks) + (broadcasts and len(ranks) == 1)
     found = []
-    for number in reversed(range(len(shapes))):
-        for suffix, shape in _changes(shapes[number], max(map(len, shapes))):
+    for number in reversed(range(_writes(scene.step), len(shapes))):
+        for suffix, shape in _changes(shapes[number], rank):
             result = rule([*shapes[:number], shape, *shapes[number + 1 :]])
             if not isinstance(result, Clash):
                 found.append((prod(result), number, suffix, shape, result))
     # An outer product always fits, so a result no larger than an operand is the likelier wish.
     largest = max(map(prod, shapes))
-    modest = [fix for fix in found if fix[0] <= largest or rule is not _broadcast]
+    modest = [fix for fix in found if fix[0] <= largest or not broadcasts]
     return [
         f"Try {_rewrite(scene, number, suffix)}: with shape {shape} it fits, and gives {result}."
         for _, number, suffix, shape, result in (modest or found)[:_MOST_FIXES]
@@ -184,13 +224,11 @@ def _fixes(scene: Scene, rule: Rule) -> list[str]:
 def _changes(shape: Shape, rank: int) -> Iterator[tuple[str, Shape]]:
     if len(shape) >= 2:
         yield ".T" if len(shape) == 2 else ".mT", (*shape[:-2], shape[-1], shape[-2])
-    if not shape:
-        return
-    missing = max(rank - len(shape), 1)
-    for kept in range(len(shape), -1, -1):
+    missing = rank - len(shape)
+    for kept in range(len(shape), -1, -1) if shape and missing else ():
         key = ", ".join([":"] * kept + ["None"] * missing)
         yield f"[{key}]", (*shape[:kept], *[1] * missing, *shape[kept:])
-    if shape[-1] == 1:
+    if shape[-1:] == (1,):
         yield "[..., 0]", shape[:-1]
 
 

@@ -36,17 +36,17 @@ class Page:
             self.staging = Staging("this step was not kept. A larger `memory=` keeps more.")
         else:
             self.staging = stage(scene) if scene.result else stage_mistake(scene)
-            if any(panel.values is None for panel in scene.panels):
+            if scene.result and any(panel.values is None for panel in scene.panels):
                 self.staging.notes.append(_NOT_KEPT)
 
     @property
     def joints(self) -> list[str]:
         """The sign after each input panel. The last leads to the result."""
         scene = self.scene
-        count, symbol = len(scene.inputs), scene.notation.symbol
-        if symbol and count == 2:
-            return [symbol, "="]
-        return [""] * (count - 1) + [f"{scene.step.op} →"] * (count > 0)
+        count = len(scene.inputs)
+        if scene.signs:
+            return [*scene.signs, "="]
+        return [""] * (count - 1) + [f"{scene.verb} →"] * (count > 0)
 
     @cached_property
     def cost(self) -> int:
@@ -83,12 +83,11 @@ class Page:
             raise BadIndexError(f"There is no element {flat} to read in this step.")
         if panel == len(scene.inputs):
             reading, windows = self.focus(flat)
-            answer = {"reading": _reading(reading, windows)}
+            answer: Json = {"reading": _reading(reading, windows)}
         else:
             fed = scene.fed(panel, flat)
-            windows = [None] * len(scene.inputs) + [
-                scene.result.window(int(fed[0]) if len(fed) else 0)
-            ]
+            window = scene.result.window(int(fed[0]) if len(fed) else 0)
+            windows = [*(None for _ in scene.inputs), window]
             answer = {"fed": _visible(fed, windows[-1]), "count": len(fed)}
         return {**answer, "windows": [window and window.payload() for window in windows]}
 
@@ -117,7 +116,7 @@ class Page:
             "number": None if step.hidden else step.number,
             "op": step.op,
             "backward": step.phase == "backward",
-            "excerpt": excerpt_of(step.place, before=1, after=1).payload(),
+            "excerpt": excerpt_of(step.place, before=2, after=0).payload(),
             "inputs": panels[: len(scene.inputs)],
             "result": panels[-1] if scene.result else None,
             "aside": aside and aside.payload(aside.window()),

@@ -22,8 +22,8 @@ PADDING = -1
 """The flat position of a cell that stands for no element."""
 
 _MOST_CELLS, _MOST_IN_A_LINE = 512, 40
-_WINDOWS = {1: (12,), 2: (8, 8), 3: (2, 6, 6)}
-_DEEP_WINDOW = (2, 2, 5, 5)
+_WINDOWS = {1: (12,), 2: (6, 6), 3: (2, 5, 4)}
+_DEEP_WINDOW = (2, 2, 4, 4)
 
 
 def fits(shape: Shape) -> bool:
@@ -145,19 +145,21 @@ class Panel:
         if self.stretch:
             sizes = np.array([1] * (len(drawn) - len(self.shape)) + list(self.shape))
             own = (cells % sizes)[:, len(drawn) - len(self.shape) :]
-            return Window(grid, flatten(own, self.shape), (cells >= sizes).any(axis=1))
+            return Window(grid, flatten(own, self.shape), np.asarray((cells >= sizes).any(axis=1)))
         if self.pads:
             cells -= [before for before, _ in self.pads]
         outside = np.asarray(((cells < 0) | (cells >= self.shape)).any(axis=1))
+        labels, texts = grid.cells.labels or [], grid.cells.texts or []
         for cell in np.flatnonzero(outside):
-            grid.cells.labels[cell], grid.cells.texts[cell] = self.pad_label, "padding"  # type: ignore[index]
+            labels[cell], texts[cell] = self.pad_label, "padding"
         return Window(grid, np.where(outside, PADDING, flatten(cells, self.shape)), outside)
 
     def axis_label(self, axis: int) -> str:
         """Name one of the drawn axes, counted from the end."""
         if -axis > len(self.shape):
             return ""
-        return (self.names and self.names[axis]) or f"axis {len(self.shape) + axis}"
+        name = self.names[axis] if self.names else None
+        return name or f"axis {len(self.shape) + axis}"
 
     def payload(self, window: Window | None) -> Json:
         """Give the panel and one of its windows as `static/lesson-panel.js` takes them."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from math import prod
+from string import ascii_letters
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from tensorviz.ops.families import (
     Elementwise,
     Everything,
     Family,
+    Labelled,
     Lanes,
     Movement,
     Windows,
@@ -29,11 +31,11 @@ from tensorviz.widgets.lesson.panel import Panel, fits, flatten, unflatten
 from tensorviz.widgets.lesson.spans import Line, Span, index_text
 from tensorviz.widgets.notation import abridge, notation_of
 
-__all__ = ["RESULT_TINT", "Reading", "Scene"]
+__all__ = ["Reading", "Scene", "einsum_spec"]
 
-RESULT_TINT = 2
-
-_INPUT_TINTS = (0, 1, 3)
+_INPUT_TINTS, _RESULT_TINT = (0, 1, 3), 2
+_VERBS = {"getitem": "index", "setitem": "assign", "T": "transpose", "t": "transpose"}
+_LETTERS = ascii_letters[8:] + ascii_letters[:8]
 _COPYING = frozenset({"copy", "cast", "assign", "broadcast_to", "identity", "reshape"})
 
 
@@ -86,11 +88,30 @@ class Scene:
         if step.outputs:
             value, label = step.outputs[output], self.notation.outputs[output]
             self.result = lineage.panel(label, value)
-            self.result.tint = RESULT_TINT
+            self.result.tint = _RESULT_TINT
 
     @property
     def panels(self) -> list[Panel]:
         return [*self.inputs, self.result] if self.result else self.inputs
+
+    @property
+    def signs(self) -> list[str]:
+        """The operators between the input panels, or nothing if the op is not written so."""
+        count, family = len(self.inputs), self.family
+        if self.notation.symbol and count == 2:
+            return [self.notation.symbol]
+        spelt = any(isinstance(argument, str) for argument in self.step.args)
+        if isinstance(family, Contraction) and not spelt and _is_matmul(family):
+            added = [type(relation) for relation, _ in self.parts[1:]]
+            if self.parts[0][0] is family and added == [Elementwise] * (count - 2):
+                return ["@", *"+" * len(added)]
+        return []
+
+    @property
+    def verb(self) -> str:
+        """The op's name, as a learner knows it."""
+        op = self.step.op.strip("_").removeprefix("native_")
+        return _VERBS.get(op, op)
 
     @cached_property
     def readable(self) -> bool:
@@ -106,7 +127,7 @@ class Scene:
     @property
     def copies(self) -> bool:
         """Whether the op only puts elements in new places."""
-        if isinstance(self.family, Elementwise):
+        if isinstance(self.family, Elementwise | Labelled):
             return self.means in _COPYING
         return isinstance(self.family, Movement) and all(
             map(_only_moves, (relation for relation, _ in self.parts))
@@ -139,7 +160,7 @@ class Scene:
         for slot in (slot for part in parts for slot in part):
             known = sources[slot.panel]
             sources[slot.panel] = np.union1d(known, slot.flats) if len(known) else slot.flats
-        formula = Formula(self.means, self.step.op, self.result.values[index])
+        formula = Formula(self.means, self.verb, self.result.values[index])
         with np.errstate(all="ignore"):
             middle = self._write(formula, index, parts)
         line: Line = [index_text(self.result.label, index), *([" = ", *middle] if middle else [])]
@@ -226,6 +247,18 @@ class Scene:
         selects = isinstance(family, Elementwise) and not any(panel in p for _, p in self.parts)
         same_shape = self.result is not None and panel.shape == self.result.shape
         return [flat] if panel.stretch or (selects and same_shape) else []
+
+
+def einsum_spec(family: Contraction) -> str:
+    """Write a contraction with its letters in order of appearance, from `i` on."""
+    letters = dict.fromkeys(filter(str.isalpha, family.spec))
+    return family.spec.translate(dict(zip(map(ord, letters), _LETTERS, strict=False)))
+
+
+def _is_matmul(family: Contraction) -> bool:
+    if len(family.shapes) != 2 or not all(family.shapes):
+        return False
+    return einsum_spec(family) == einsum_spec(Contraction.matmul(*family.shapes))
 
 
 def _as_float(constant: Any) -> Any:

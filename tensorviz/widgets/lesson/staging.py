@@ -1,14 +1,15 @@
 """The picture that each family of ops gets, and its sentence on the shape rule."""
 
-import colorsys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import singledispatch
+from itertools import dropwhile
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorviz.ops import picks
 from tensorviz.ops.families import (
     Assignment,
     Contraction,
@@ -26,15 +27,20 @@ from tensorviz.ops.families import (
     Windows,
 )
 from tensorviz.tracing.values import Value
+from tensorviz.widgets.lesson.colours import (
+    inherited_colours,
+    lane_colours,
+    moved,
+    position_colours,
+)
 from tensorviz.widgets.lesson.panel import Panel, fits
-from tensorviz.widgets.lesson.scene import Scene
-from tensorviz.widgets.lesson.spans import Line, Span, joined, shape_spans
+from tensorviz.widgets.lesson.scene import Scene, einsum_spec
+from tensorviz.widgets.lesson.spans import Line, Span, shape_spans
 
-__all__ = ["Staging", "alignment", "stage"]
+__all__ = ["Staging", "alignment", "operand_shapes", "stage"]
 
 _AXIS_COLOURS = ("series-0", "series-1", "series-3", "series-2", "alarm-ink", "warn-ink")
 _ALONG = "series-3"
-_DEEPEST_INHERITANCE = 8
 _LANE_NOTES = {
     "softmax": "Each lane {along} becomes positive numbers that add up to 1.",
     "log_softmax": "Each lane {along} becomes the logarithms of numbers that add up to 1.",
@@ -65,23 +71,55 @@ class Staging:
     shapes: Line = field(default_factory=list)
 
 
+class _Slide(NamedTuple):
+    """A window along one axis, which takes `places` positions."""
+
+    length: int
+    places: int
+    size: int
+    stride: int
+    low: int
+    dilation: int
+
+    @property
+    def reach(self) -> int:
+        return self.dilation * (self.size - 1) + 1
+
+    @property
+    def pads(self) -> tuple[int, int]:
+        """Padding that no window reaches leaves no mark on the rule, but is usually symmetric."""
+        if self.fitting(2 * self.low) == self.places:
+            return self.low, self.low
+        end = (self.places - 1) * self.stride + self.reach
+        return self.low, max(end - self.length - self.low, 0)
+
+    def fitting(self, padding: int) -> int:
+        return (self.length + padding - self.reach) // self.stride + 1
+
+
 def stage(scene: Scene) -> Staging:
     """Colour, stretch and pad a scene's panels as its family asks, and describe it."""
     assert scene.result
     staging = _stage(scene.family, scene, scene.result)
-    shown = [panel for panel in scene.inputs if panel.key or panel.shape or scene.notation.symbol]
-    given = [shape_spans(panel.shape, panel.styles) for panel in shown[:4]]
-    between = f" {scene.notation.symbol} " if scene.notation.symbol else ", "
-    staging.shapes = [
-        *joined(between, given + [["…"]] * (len(shown) > 4)),
-        " → " if given else "",
-        *shape_spans(scene.result.shape, scene.result.styles),
-    ]
+    given, result = operand_shapes(scene), scene.result
+    staging.shapes = [*given, " → " if given else "", *shape_spans(result.shape, result.styles)]
     if scene.step.phase == "backward":
         staging.notes.append(
             "This is a backward step: it carries the gradient back through the marked code."
         )
     return staging
+
+
+def operand_shapes(scene: Scene) -> Line:
+    """Write the shapes that went in, with the op's signs between them."""
+    shown = [panel for panel in scene.inputs if panel.key or panel.shape or scene.signs]
+    line: Line = []
+    for sign, panel in zip(["", *(scene.signs or [""] * 3)], shown, strict=False):
+        line += [
+            f" {sign} " if sign else ", " * bool(line),
+            *shape_spans(panel.shape, panel.styles),
+        ]
+    return [*line, ", …"] if len(shown) > 4 else line
 
 
 def alignment(panels: Sequence[Panel]) -> list[tuple[str, list[Span]]]:
@@ -99,6 +137,8 @@ def alignment(panels: Sequence[Panel]) -> list[tuple[str, list[Span]]]:
 def _stage(family: object, scene: Scene, result: Panel) -> Staging:
     if not scene.inputs or (scene.wiring and not scene.parts):
         return Staging("a new tensor: no element of another goes into it.")
+    if scene.copies:
+        return Staging("no number changes: the elements are laid along new or longer axes.")
     if scene.relation is None:
         return Staging(f"`{scene.step.op}` has no rule here, so any element may feed any other.")
     return Staging(f"point at an element to see what `{scene.step.op}` made it from.")
@@ -119,7 +159,7 @@ def _broadcasting(family: Elementwise, scene: Scene, result: Panel) -> Staging:
         padded = (1,) * extra + panel.shape
         axes = [axis for axis, n in enumerate(padded) if n != result.shape[axis]]
         panel.styles = [_ALONG if axis in axes else "" for axis in range(extra, len(padded))]
-        if scene.small and prod(result.shape):
+        if scene.small and 0 not in result.shape:
             panel.stretch = result.shape
         if axes:
             clauses.append(f"`{panel.label}` is repeated along {_axes(axes, result)}")
@@ -137,8 +177,8 @@ def _reducing(family: Reduction, scene: Scene, result: Panel) -> Staging:
     kept = Reduction(source.shape, family.axes, keepdims=True).shape
     other = Reduction(source.shape, family.axes, not family.keepdims).shape
     _colour_lanes(source, family.axes, scene)
-    if source.fills and prod(result.shape) > 1:
-        result.fills = _lane_colours(prod(kept))
+    if source.fills:
+        result.fills = lane_colours(prod(kept))
     verb = "collapses" if len(family.axes) == 1 else "collapse"
     if family.keepdims:
         result.styles = source.styles
@@ -150,6 +190,11 @@ def _reducing(family: Reduction, scene: Scene, result: Panel) -> Staging:
     staging.notes.append(f"{word} `keepdims` the same numbers would have shape {other}.")
     if result.shape and other and scene.small and result.values is not None:
         staging.aside = result.reshaped(f"{word.lower()} keepdims", other)
+        if source.names:
+            pairs = enumerate(source.names)
+            staging.aside.names = [
+                n for a, n in pairs if not (family.keepdims and a in family.axes)
+            ]
         staging.aside.styles = () if family.keepdims else source.styles
     return staging
 
@@ -193,7 +238,7 @@ def _contracting(family: Contraction, scene: Scene, result: Panel) -> Staging:
         if spelt and not any(panel.names):
             panel.names = list(map(str, labels))
     lengths = [family.sizes[label] for label in family.summed]
-    notes = [] if spelt or not direct else [f"As an einsum, this is `{family.spec}`."]
+    notes = [] if spelt or not direct else [f"As an einsum, this is `{einsum_spec(family)}`."]
     if len(scene.parts) > 1:
         notes.append(f"Then `{scene.parts[1][1][0].label}` is added.")
     if not lengths:
@@ -214,45 +259,51 @@ def _moving(family: Movement, scene: Scene, result: Panel) -> Staging:
     if scene.small and scene.parts[0][0] is family:
         slots = scene.parts[0][1]
         if len(slots) == 1 and isinstance(slots[0].tensor, Value):
-            slots[0].fills = _inherited_colours(scene, slots[0].tensor, _DEEPEST_INHERITANCE)
+            slots[0].fills = inherited_colours(scene.lineage.steps, slots[0].tensor)
         else:
             for number, panel in enumerate(slots):
-                panel.fills = _position_colours(panel.shape, number, len(slots))
-        result.fills = _moved(family, [panel.fills or [] for panel in slots])
+                panel.fills = position_colours(panel.shape, number, len(slots))
+        result.fills = moved(family, [panel.fills or [] for panel in slots])
     return Staging(_movement_rule(family, scene, result), _memory(scene))
 
 
 @_stage.register
 def _sliding(family: Windows, scene: Scene, result: Panel) -> Staging:
     count = len(family.size)
-    rule = f"a window of {'×'.join(map(str, family.size))} slides over the input"
+    settings = zip(family.size, family.stride, family.padding, family.dilation, strict=True)
+    slides = [
+        _Slide(length, places, *setting)
+        for length, places, setting in zip(
+            family.shapes[0][-count:], family.shape[-count:], settings, strict=True
+        )
+    ]
+    # JAX gives the batch and channel axes a window too, of one element.
+    moving = (
+        list(dropwhile(lambda slide: slide[1:] == (slide.length, 1, 1, 0, 1), slides)) or slides
+    )
+    rule = f"a window of {'×'.join(str(slide.size) for slide in moving)} slides over the input"
     if set(family.spread) != {1}:
         return Staging(f"{rule}, which is first spread out by {_setting(family.spread)}.")
-    settings = list(zip(family.size, family.stride, family.padding, family.dilation, strict=True))
-    sides = list(zip(family.shapes[0][-count:], family.shape[-count:], settings, strict=True))
-    pads, sums = [], []
-    for length, places, (size, stride, low, dilation) in sides:
-        reach = dilation * (size - 1) + 1
-        high = max((places - 1) * stride + reach - length - low, 0)
-        # Padding that no window reaches leaves no trace in the rule, but is usually symmetric.
-        high = low if (length + 2 * low - reach) // stride + 1 == places and low > 0 else high
-        pads.append((low, high))
-        sums.append(f"({length} + {low + high} − {reach}) // {stride} + 1 = {places}")
-    source = _main(scene, family.shapes[0])
-    if source and scene.parts[0][0] is family and scene.small and min(family.padding) >= 0:
-        padded = replace(source, pads=[(0, 0)] * (len(source.shape) - count) + pads)
-        if fits(padded.drawn):
-            source.pads, source.pad_label = padded.pads, "" if "max" in scene.means else "0"
-    notes = [
-        f"(length + padding − reach) // stride + 1 gives {_listed(list(dict.fromkeys(sums)))}."
-    ]
+    source = scene.parts[0][1][0]
+    if scene.parts[0][0] is family and scene.small and min(family.padding) >= 0:
+        pads = [(0, 0)] * (len(source.shape) - count) + [slide.pads for slide in slides]
+        if fits(replace(source, pads=pads).drawn):
+            source.pads, source.pad_label = pads, "" if picks(scene.step.name) else "0"
+    sums = dict.fromkeys(
+        f"({slide.length} + {sum(slide.pads)} − {slide.reach}) // {slide.stride} + 1 = {slide.places}"
+        for slide in moving
+        if slide.fitting(sum(slide.pads)) == slide.places
+    )
+    fit = "Along an axis, (length + padding − span) // stride + 1 windows fit"
+    notes = [f"{fit}: {_listed([*sums])}."] if sums else []
     if family.mixes_channels and family.shapes[0][-count - 1] > family.groups:
         notes.append("Each output channel has its own kernel, and sums over the input channels.")
     if family.flipped:
         notes.append("As in any true convolution, the kernel is read backwards.")
+    padding = [_setting(slide.pads, "{} before and {} after") for slide in moving]
     return Staging(
-        f"{rule}, with stride {_setting(family.stride)}, padding {_setting(family.padding)} "
-        f"and dilation {_setting(family.dilation)}.",
+        f"{rule}, with stride {_setting([slide.stride for slide in moving])}, padding "
+        f"{_setting(padding)} and dilation {_setting([slide.dilation for slide in moving])}.",
         notes,
     )
 
@@ -324,47 +375,8 @@ def _colour_lanes(panel: Panel, axes: Sequence[int], scene: Scene) -> None:
     panel.styles = [_ALONG if axis in axes else "" for axis in range(len(panel.shape))]
     kept = Reduction(panel.shape, axes, keepdims=True).shape
     if scene.small and prod(kept) > 1:
-        colours = np.reshape(_lane_colours(prod(kept)), kept)
+        colours = np.reshape(lane_colours(prod(kept)), kept)
         panel.fills = np.broadcast_to(colours, panel.shape).ravel().tolist()
-
-
-def _lane_colours(count: int) -> list[str]:
-    return [_colour(0.6 + 0.382 * lane, 0.88) for lane in range(count)]
-
-
-def _position_colours(shape: Shape, slot: int = 0, slots: int = 1) -> list[str]:
-    """Give each row a hue, which deepens along it. Each of several slots gets a band of hues."""
-    columns = shape[-1] if shape else 1
-    rows = prod(shape[:-1])
-    if rows == 1 and slots == 1:
-        return [_colour(0.6 + 0.8 * column / columns, 0.84) for column in range(columns)]
-    band = 0.9 if slots == 1 else 0.25 / slots
-    return [
-        _colour(0.58 + slot / slots + band * row / rows, 0.93 - 0.2 * column / max(columns - 1, 1))
-        for row in range(rows)
-        for column in range(columns)
-    ]
-
-
-def _inherited_colours(scene: Scene, value: Value, depth: int) -> list[str]:
-    """Let elements keep the colours that they had in the step before, if that only moved them."""
-    maker = scene.lineage.steps.maker(value)
-    if depth and maker and len(maker.inputs) == 1 and maker.inputs[0].size == value.size:
-        parts = getattr(maker.known_relation(maker.outputs.index(value)), "parts", ())
-        if len(parts) == 1 and isinstance(family := parts[0].relation, Movement):
-            # A flat range has no rows to tell apart, so its first reshape starts afresh.
-            if len(family.shapes) == 1 and maker.inputs[0].ndim > 1:
-                return _moved(family, [_inherited_colours(scene, maker.inputs[0], depth - 1)])
-    return _position_colours(value.shape)
-
-
-def _moved(family: Movement, fills: Sequence[list[str]]) -> list[str]:
-    palette = ["", *(colour for colours in fills for colour in colours)]
-    return [palette[position] for position in family.positions.ravel().tolist()]
-
-
-def _colour(hue: float, lightness: float) -> str:
-    return "#" + bytes(round(255 * c) for c in colorsys.hls_to_rgb(hue % 1, lightness, 0.7)).hex()
 
 
 def _axes(axes: Sequence[int], panel: Panel) -> str:
@@ -380,5 +392,8 @@ def _listed(items: Sequence[Any]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def _setting(values: Shape) -> str:
-    return str(values[0] if len(set(values)) == 1 else values)
+def _setting(values: Sequence[Any], pattern: str = "") -> str:
+    """Write one value for each axis or side, or just the one that they share."""
+    if len(set(values)) == 1:
+        return str(values[0])
+    return pattern.format(*values) or f"({', '.join(map(str, values))})"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from tensorviz.widgets.excerpt import excerpt_of
 from tensorviz.widgets.figures import LETTER, TOKENS, add_axes, new_figure, shorten, write
@@ -20,8 +21,8 @@ _WIDTH, _MARGIN = 900, 16
 _FONT, _LINE = 12, 19
 _COLUMNS = int((_WIDTH - 2 * _MARGIN) / (LETTER * _FONT))
 _SMALLEST_CELL, _LARGEST_CELL = 20, 40
-_CAPTION, _SPACE = 24, 20
-_PLANE_GAP = 0.6  # in cells; a little more than `Grid.draw` leaves
+_CAPTION, _SPACE = 28, 22
+_PLANE_GAP, _RIM = 0.4, 0.1  # in cells, as `Grid.draw` leaves them
 _MOST_PANELS = 6
 _COLOURS = {"": "ink", "bold": "ink", "clash": "alarm-ink"}
 
@@ -44,7 +45,8 @@ class _Tile(NamedTuple):
             for size, name, style in zip(panel.shape, names, styles, strict=True)
         ]
         part = ", in part" if self.window and self.window.grid.size != panel.drawn else ""
-        return [shorten(panel.label, 24), " ", *joined(" × " if any(names) else "×", sizes), part]
+        shape = [" (", *joined(", ", sizes), ")" if len(sizes) > 1 else ",)"] if sizes else []
+        return [shorten(panel.label, 24), *shape, part]
 
     @property
     def cells(self) -> tuple[float, float]:
@@ -118,8 +120,8 @@ def _tiles(page: Page, flat: int | None, hidden: bool) -> tuple[list[_Tile], Lin
         ]
     else:
         reading, windows = page.focus(flat)
-        marks = [*reading.sources, [flat]], [*reading.frames, []]
-        tiles = list(map(_Tile, scene.panels, windows, *marks, joints))
+        lit = [*(found.tolist() for found in reading.sources), [flat]]
+        tiles = list(map(_Tile, scene.panels, windows, lit, [*reading.frames, []], joints))
         formula = reading.formula
     return tiles if len(tiles) <= _MOST_PANELS else _abridged(tiles), formula
 
@@ -143,7 +145,7 @@ def _rows(tiles: Sequence[_Tile], cell: float, room: float) -> Iterator[list[_Ti
 def _draw_tile(figure: Figure, tile: _Tile, x: float, middle: float, cell: float) -> None:
     panel, window = tile.panel, tile.window
     width, height = (max(cells, 1) * cell for cells in tile.cells)
-    _write_line(figure, x + 4, middle - height / 2 - 6, tile.caption)
+    _write_line(figure, x, middle - height / 2 - 13, tile.caption)
     if window is None:
         write(figure, x + 4, middle + 4, "not kept", "muted")
         return
@@ -162,8 +164,16 @@ def _draw_tile(figure: Figure, tile: _Tile, x: float, middle: float, cell: float
             fills[index] = TOKENS[f"tint-{panel.tint}"]
         if framed[number]:
             outlines.append(index)
-    axes = add_axes(figure, (x, middle - height / 2, width, height))
+    top, rim = middle - height / 2, _RIM * cell
+    axes = add_axes(figure, (x - rim, top - rim, width + 2 * rim, height + 2 * rim))
     grid.draw(axes, plain=True, fills=fills, outlines=outlines)
+    # A bar along each side that stands for a coloured axis.
+    across, down = tile.cells
+    bars = [([0, across], [-1.5 * _RIM] * 2), ([-1.5 * _RIM] * 2, [0, down])]
+    for style, (xs, ys) in zip(panel.styles[::-1], bars, strict=False):
+        if style:
+            colour, thickness = TOKENS[_COLOURS.get(style, style)], 3 if style == "clash" else 1.5
+            axes.add_artist(Line2D(xs, ys, color=colour, linewidth=thickness, clip_on=False))
 
 
 def _source(page: Page) -> Line:
@@ -194,7 +204,13 @@ def _wrap(line: Line, columns: int = _COLUMNS) -> Iterator[Line]:
 def _write_line(figure: Figure, x: float, y: float, line: Line) -> None:
     """Write one text for each style, with spaces where the others go: the font is monospaced."""
     letters = _letters(line)
-    for style in dict.fromkeys(style for _, style in letters):
-        text = "".join(c if own == style else " " for c, own in letters).rstrip()
+    # These two are drawn by another route, which would shift the letters after them.
+    layers = [(style, at if c in "≈√" else None) for at, (c, style) in enumerate(letters)]
+    for layer in dict.fromkeys(layers):
+        first, style = layers.index(layer), layer[0]
+        pairs = zip(letters[first:], layers[first:], strict=True)
+        text = "".join(c if own == layer else " " for (c, _), own in pairs).rstrip()
         weight = {"weight": "bold"} if style in ("bold", "clash") else {}
-        write(figure, x, y, text, _COLOURS.get(style, style), _FONT, **weight)
+        write(
+            figure, x + first * LETTER * _FONT, y, text, _COLOURS.get(style, style), _FONT, **weight
+        )

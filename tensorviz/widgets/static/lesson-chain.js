@@ -1,7 +1,7 @@
 // A pinned element, followed back through every step to the arguments.
 
 import { button, h } from "./dom.js";
-import { bare, createPanel } from "./lesson-panel.js";
+import { bare, createPanel, sideFor } from "./lesson-panel.js";
 
 /**
  * A tensor behind the pinned element: `count` of its elements led there, and `lit` are on show.
@@ -60,7 +60,8 @@ export function follow(scenes, key, flat) {
 export function createChain({ links, complete }, { name, current, signal, onGo, onUnpin }) {
   const cards = links.map((link, position) => {
     const { panel, number, lit, count } = link;
-    const tensor = createPanel({ ...bare(panel), tint: 2 }, { signal, cell: CELL, rulers: false });
+    const cell = Math.max(CELL, sideFor(panel, 8));
+    const tensor = createPanel({ ...bare(panel), tint: 2 }, { signal, cell, rulers: false });
     tensor.paint({ lit });
     const used = `${count} element${count === 1 ? "" : "s"}`;
     const parts = [tensor.element, h("div.tv-muted", `${number === null ? "given" : `step ${number + 1}`}, ${used}`)];

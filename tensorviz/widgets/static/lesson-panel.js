@@ -33,6 +33,8 @@ import { createGrid } from "./grid.js";
 
 /** @typedef {string | [text: string, style: string, source?: number[] | null]} Span */
 
+const LETTER = 0.602;
+
 /**
  * @param {Span} span
  * @returns {HTMLElement | string}
@@ -51,6 +53,16 @@ export function createSpan(span) {
 export function widthOf({ window }) {
   const [across, , columns] = [1, 1, 1, ...(window?.grid.size ?? [])].slice(-3);
   return across * (columns + 0.4);
+}
+
+/**
+ * The side of a cell in which a panel's numbers fit, at a font size.
+ * @param {PanelData} data
+ * @param {number} font
+ */
+export function sideFor({ window }, font) {
+  const longest = Math.max(2, ...(window?.grid.cells.labels ?? []).map((label) => label.length));
+  return Math.ceil(longest * LETTER * font) + 4;
 }
 
 /**
@@ -79,7 +91,8 @@ export function createPanel(data, { signal, cell, rulers = true, onHover, onClic
   const { shape, axes, styles, fills } = data;
   const styled = (/** @type {string} */ text, /** @type {number} */ axis) =>
     createSpan([text, styles.at(axis) ?? ""]);
-  const sizes = shape.flatMap((size, axis) => [axis ? "×" : " ", styled(String(size), axis)]);
+  const lengths = shape.flatMap((size, axis) => [axis ? ", " : "", styled(String(size), axis)]);
+  const sizes = shape.length > 0 && [" (", ...lengths, shape.length > 1 ? ")" : ",)"];
   const part = h("span");
   const holder = h("div.tv-lesson-cells");
   /** @type {(side: string, axis: number) => HTMLElement | false} */
@@ -141,7 +154,7 @@ export function createPanel(data, { signal, cell, rulers = true, onHover, onClic
           indices: [index],
           fill: own ?? (on.has(flat) ? tint : undefined),
           bold: on.has(flat) && !faint[at],
-          faint: Boolean(faint[at] || (dim && own && !on.has(flat))),
+          faint: Boolean((faint[at] && !outlined) || (dim && own && !on.has(flat))),
           outline: outlined ? ink : undefined,
           label: asked === undefined ? undefined : flat === asked ? "?" : "",
         };

@@ -2,7 +2,7 @@
 
 import { clamp, fill, h, latest, prose } from "./dom.js";
 import { fly } from "./lesson-flight.js";
-import { count, createPanel, createSpan, flatten, nameOf, widthOf } from "./lesson-panel.js";
+import { count, createPanel, createSpan, flatten, nameOf, sideFor, widthOf } from "./lesson-panel.js";
 
 /** @typedef {import("./lesson-panel.js").PanelData} PanelData */
 /** @typedef {import("./lesson-panel.js").Span} Span */
@@ -37,6 +37,8 @@ import { count, createPanel, createSpan, flatten, nameOf, widthOf } from "./less
 
 /** @typedef {(ms: number) => Promise<boolean>} Wait Resolves to false once playing has stopped. */
 
+/** @typedef {{flats: number[], words: string}} Held What is lit while nothing is pointed at. */
+
 const [SMALLEST_CELL, LARGEST_CELL] = [26, 40];
 const PER_PANEL = 62;
 const MOST_VISITED = 9;
@@ -48,7 +50,10 @@ const MOST_VISITED = 9;
  */
 export function cellFor(panels, width) {
   const cells = panels.reduce((sum, panel) => sum + widthOf(panel), 0);
-  return Math.floor(clamp((width - 40 - PER_PANEL * panels.length) / cells, SMALLEST_CELL, LARGEST_CELL));
+  /** @type {(least: number, font: number) => number} */
+  const side = (least, font) => Math.max(least, ...panels.map((panel) => sideFor(panel, font)));
+  const room = (width - 40 - PER_PANEL * panels.length) / cells;
+  return Math.floor(clamp(room, side(SMALLEST_CELL, 8), side(LARGEST_CELL, 11.5)));
 }
 
 /**
@@ -100,7 +105,7 @@ export function createScene(data, { signal, width, point, onPin }) {
     h(
       "div.tv-lesson-words",
       formula,
-      h("div.tv-lesson-rule", h("span.tv-code", data.shapes.map(createSpan)), ": ", prose(data.rule)),
+      h("div.tv-lesson-rule", h("span.tv-lesson-shapes", data.shapes.map(createSpan)), ": ", prose(data.rule)),
       data.notes.map((note) => h("div.tv-lesson-note", prose(note))),
     ),
     table.length > 0 && h("table.tv-lesson-table", table),
@@ -110,7 +115,7 @@ export function createScene(data, { signal, width, point, onPin }) {
   const element = h(`div.tv-lesson-scene.${result ? "" : "tv-lesson-failed"}`, stage, footer);
   if (data.warning) stage.after(warning);
 
-  /** @type {{flats: number[], words: string} | null} What is lit while nothing is pointed at. */
+  /** @type {Held | null} */
   let held = null;
   /** @type {import("./lesson-panel.js").Look[]} */
   let looks = [];
@@ -217,7 +222,7 @@ export function createScene(data, { signal, width, point, onPin }) {
     element,
     /**
      * Keep some elements of the result lit, or none.
-     * @param {typeof held} next
+     * @param {Held | null} next
      */
     hold(next) {
       held = next;

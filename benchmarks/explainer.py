@@ -1,0 +1,122 @@
+"""The explainer beside rainbow-tensor: the first draw, and the answer to pointing at an element."""
+
+import statistics
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import rainbow_tensor as rt
+
+import tensorviz as tv
+from benchmarks.harness import heading, race, report
+from tensorviz.widgets.figures import to_png
+from tests.browser.chromium import launch
+from tests.browser.jupyter import Notebook, serve
+
+ROUNDS = 9
+TARGET = 2
+SIZES = {"2x3 @ 3x4": (2, 3, 4), "8x8 @ 8x8": (8, 8, 8)}
+SETUP = """
+import numpy as np, rainbow_tensor as rt, tensorviz as tv
+def product(a, b):
+    return a @ b
+def operands(i, k, j):
+    return np.arange(i * k).reshape(i, k), np.arange(k * j).reshape(k, j)
+"""
+OURS, THEIRS = ".tv-lesson-stage canvas", "[data-rt-coordinate]"
+# From running a cell to the frame after something that can be pointed at is in the page.
+TIME_CELL = """async ([cell, selector]) => {
+    const notebook = jupyterapp.shell.currentWidget.content;
+    notebook.activeCellIndex = cell;
+    notebook.activeCell.model.outputs.clear();
+    await new Promise((resume) => setTimeout(resume, 200));
+    const start = performance.now();
+    const finished = jupyterapp.commands.execute("notebook:run-cell");
+    while (!notebook.widgets[cell].node.querySelector(selector))
+        await new Promise((resume) => setTimeout(resume, 2));
+    await new Promise(requestAnimationFrame);
+    const took = performance.now() - start;
+    await finished;
+    return took;
+}"""
+# From the event to the change in the page. Both then wait alike for the next frame.
+TIME_POINTING = """async (output, column) => {
+    await new Promise((resume) => setTimeout(resume, 100));
+    const canvas = [...output.querySelectorAll(".tv-lesson-stage canvas")].at(-1);
+    const target = canvas ?? output.querySelectorAll("[data-rt-coordinate]")[column];
+    const box = canvas ? canvas.grid.box([0, column]) : { x: 0, y: 0 };
+    const { left, top } = target.getBoundingClientRect();
+    const where = { bubbles: true, clientX: left + box.x + 5, clientY: top + box.y + 5 };
+    const changed = new Promise((resume) =>
+        new MutationObserver(resume).observe(output, { childList: true, subtree: true }));
+    const start = performance.now();
+    target.dispatchEvent(new PointerEvent(canvas ? "pointermove" : "click", where));
+    await changed;
+    return performance.now() - start;
+}"""
+
+
+def product(a, b):
+    return a @ b
+
+
+def first_draw(a, b, still):
+    explainer = tv.Explainer(tv.trace(product, a, b))
+    if still:
+        to_png(tv.plot(explainer))
+        repr(explainer)
+    explainer.close()
+
+
+def in_the_kernel():
+    heading("In the kernel, from the code to the widget's messages")
+    for name, (i, k, j) in SIZES.items():
+        a, b = np.arange(i * k).reshape(i, k), np.arange(k * j).reshape(k, j)
+        peers = {"rainbow-tensor": lambda a=a, b=b: rt.explore(rt.matmul, a, b).close()}
+        race(name, lambda a=a, b=b: first_draw(a, b, still=False), peers, TARGET)
+        race(f"{name}, with our still", lambda a=a, b=b: first_draw(a, b, still=True), peers)
+
+
+def compare(name, rounds):
+    ours, theirs = map(statistics.median, zip(*rounds[1:], strict=True))
+    met = "met" if theirs >= TARGET * ours else "MISSED"
+    times = f"ours {ours:.3g} ms, rainbow-tensor {theirs:.3g} ms"
+    report(name, f"{theirs / ours:6.2f}x  target {TARGET}x {met}  ({times})")
+
+
+def in_jupyterlab():
+    heading("In JupyterLab")
+    cells = [SETUP]
+    for size in SIZES.values():
+        cells += [
+            f"tv.explain(product, *operands{size})",
+            f"display(rt.explore(rt.matmul, *operands{size}))",
+        ]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        serve(Path(folder)) as server,
+        launch() as browser,
+    ):
+        notebook = Notebook(browser, server, cells)
+        notebook.run(0)
+
+        def draw(cell, selector):
+            notebook.cell(cell)
+            return notebook.page.evaluate(TIME_CELL, [cell, selector])
+
+        def point(cell, turn):
+            return notebook.cell(cell).evaluate(TIME_POINTING, 1 + turn % 2)
+
+        for number, name in enumerate(SIZES):
+            ours, theirs = 2 * number + 1, 2 * number + 2
+            draws = [(draw(ours, OURS), draw(theirs, THEIRS)) for _ in range(ROUNDS)]
+            compare(f"first draw, {name}", draws)
+            compare(
+                f"pointing, {name}", [(point(ours, t), point(theirs, t)) for t in range(ROUNDS)]
+            )
+        notebook.close()
+
+
+def main():
+    in_the_kernel()
+    in_jupyterlab()

@@ -1,0 +1,105 @@
+"""The public names, without a browser."""
+
+import doctest
+import io
+
+import numpy as np
+import pytest
+
+import tensorviz as tv
+from tensorviz.widgets import explainer as explainer_module
+from tensorviz.widgets.lesson import lesson as lesson_module
+from tests.lessons.teaching import BIAS, A, B, dense, failing, traced
+
+
+@pytest.fixture
+def explainer():
+    explainer = tv.Explainer(traced(dense, A, B, BIAS))
+    yield explainer
+    explainer.close()
+
+
+def written(figure):
+    return "\n".join(text.get_text() for text in figure.texts)
+
+
+@pytest.mark.parametrize("module", [explainer_module, lesson_module])
+def test_docstrings(module):
+    result = doctest.testmod(module)
+    assert result.attempted
+    assert not result.failed
+
+
+def test_outside_a_notebook_the_lesson_is_text(capsys):
+    assert tv.explain(dense, A, B, bias=BIAS) is None
+    text = capsys.readouterr().out
+    assert "out[1, 2] = 4·2 + 5·1 + 6·3 = 31" in text
+    assert "out[1, 2] = 31 + 30 = 61" in text
+
+
+def test_code_without_tensors(capsys):
+    tv.explain(lambda: "text")
+    assert capsys.readouterr().out == "This code ran no tensor ops.\n"
+    assert "no tensor ops" in written(tv.plot(tv.Explainer(tv.trace(lambda: 1))))
+
+
+def test_traits_take_any_spelling_and_give_the_normal_one(explainer):
+    explainer.selected, explainer.predict = [-1, 0], True
+    assert (explainer.selected, explainer.predict) == ((1, 0), "shape")
+    explainer.step = -1
+    assert (explainer.step, explainer.selected) == (1, None)
+
+
+@pytest.mark.parametrize(
+    ("trait", "value", "kind"),
+    [
+        ("step", 2, IndexError),
+        ("step", "last", TypeError),
+        ("selected", (2, 0), IndexError),
+        ("predict", "size", ValueError),
+    ],
+)
+def test_a_bad_trait_is_refused(explainer, trait, value, kind):
+    before = getattr(explainer, trait)
+    with pytest.raises(kind) as caught:
+        setattr(explainer, trait, value)
+    assert isinstance(caught.value, tv.TensorvizError)
+    assert getattr(explainer, trait) == before
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: tv.explain(A), "Pass the function"),
+        (lambda: tv.Explainer(A), "made from a trace"),
+        (lambda: tv.Explainer(tv.trace(np.exp, A), stop=1), "Its options are"),
+        (lambda: tv.explain(dense, A, B, BIAS, names={"x": "i j"}), "a, b"),
+        (lambda: tv.explain(dense, A, B, BIAS, names={"a": "i"}), "one name for each axis"),
+        (lambda: tv.explain(dense, A, B, BIAS, names=("i", "j")), "maps variables"),
+    ],
+)
+def test_bad_input(call, words):
+    with pytest.raises(tv.TensorvizError, match=words):
+        call()
+
+
+def test_plot_draws_the_step_and_the_element_on_show(explainer):
+    explainer.step, explainer.selected = 1, (0, 3)
+    figure = tv.plot(explainer)
+    assert len(figure.axes) == 3
+    assert "step 2 of 2" in written(figure)
+    assert "out[0, 3]" in written(figure)
+    figure.savefig(io.BytesIO(), format="svg")
+
+
+def test_plot_takes_a_step():
+    assert "out[0, 1]" in written(tv.plot(traced(dense, A, B, BIAS).steps[1], selected=(0, 1)))
+    assert "a @ a.T" in written(tv.plot(failing(lambda a: a @ a, A).failed))
+
+
+def test_a_question_keeps_its_answer_out_of_the_still_and_the_text(explainer):
+    explainer.predict = "shape"
+    assert len(tv.plot(explainer).axes) == 2
+    for text in (written(tv.plot(explainer)), repr(explainer)):
+        assert "What is the shape of out?" in text
+        assert "(2, 4)" not in text
