@@ -15,6 +15,9 @@ from tensorviz.widgets.wire import Json
 
 __all__ = ["Inspector"]
 
+# Not `traitlets.Any`, which lets None past the validator.
+_Checked = traitlets.TraitType[Any, Any]
+
 
 class Inspector(Widget[Viewer]):
     """An interactive view of a tensor, a comparison, or the error of a validator.
@@ -59,9 +62,9 @@ class Inspector(Widget[Viewer]):
     >>> inspector.close()
     """
 
-    index = traitlets.Any().tag(sync=True, to_json=lambda index, _: format_index(index))
-    axes = traitlets.Any().tag(sync=True)
-    selected = traitlets.Any().tag(sync=True)
+    index = _Checked().tag(sync=True, to_json=lambda index, _: format_index(index))
+    axes = _Checked().tag(sync=True)
+    selected = _Checked().tag(sync=True)
 
     def __init__(self, x: object, names: Names = None, **options: Any) -> None:
         layout = {key: options.pop(key) for key in ["layout"] if key in options}

@@ -45,11 +45,10 @@ def show(obj: object, names: Sequence[str | None] | None = None, **options: Any)
     Examples
     --------
     >>> import numpy as np, tensorviz as tv
-    >>> x = np.ones((2, 3))
-    >>> x[1, 2] = np.nan
-    >>> tv.show(x, names=("batch", "feature"))  # doctest: +ELLIPSIS
-    x: float64...
-    NaN at [1, 2]
+    >>> x = np.array([[1, 2, 3], [4, 5, np.nan]])
+    >>> tv.show(x, names=("batch", "feature"), name="x")  # doctest: +ELLIPSIS
+    x: float64 [batch 2 × feature 3] · min 1 ... 1 NaN
+      NaN at [1, 2]
     """
     if names is not None:
         options["names"] = names

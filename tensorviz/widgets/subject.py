@@ -185,7 +185,7 @@ class _Difference(Subject):
 
     def __init__(self, comparison: Comparison, names: Names) -> None:
         self._a, self._b = (_kept(adapt(source, names)) for source in (comparison.a, comparison.b))
-        self._tolerances = {"rtol": comparison.rtol, "atol": comparison.atol}
+        self._tolerances = comparison.rtol, comparison.atol
         super().__init__(difference(self._a, self._b), "a - b", self._a.names)
 
     def text(self) -> str:
@@ -206,7 +206,7 @@ class _Difference(Subject):
 
     def _survey(self) -> None:
         # Compared afresh: the tensors may have changed since the user's comparison was made.
-        comparison = compare(self._a, self._b, **self._tolerances)  # type: ignore[arg-type]
+        comparison = compare(self._a, self._b, *self._tolerances)
         self.valid, self._text = agreement(comparison), str(comparison)
         self.verdict = _verdict(comparison)
         super()._survey()

@@ -161,6 +161,15 @@ def test_traits_set_together_or_by_the_page_are_all_applied(x):
     assert_in_step(inspector, x)
 
 
+def test_none_clears_the_selection_and_is_no_index(x):
+    inspector = tv.Inspector(x, selected=(1, 1, 1, 1))
+    inspector.selected = None
+    assert inspector.selected is unpack(inspector._state)["selected"] is None
+    for trait in ("index", "axes"):
+        with pytest.raises(tv.TensorvizError):
+            setattr(inspector, trait, None)
+
+
 def test_a_slider_drives_the_index(x):
     slider, inspector = ipywidgets.IntSlider(), tv.Inspector(x[0])
     ipywidgets.dlink((slider, "value"), (inspector, "index"))
