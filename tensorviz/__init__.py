@@ -13,6 +13,7 @@ from tensorviz.core.tensor import Tensor
 from tensorviz.core.validators import TensorValueError
 
 if TYPE_CHECKING:
+    from tensorviz.files.loading import load
     from tensorviz.tracing.origin import Origin
     from tensorviz.tracing.running import trace
     from tensorviz.tracing.trace import Trace
@@ -34,6 +35,7 @@ __all__ = [
     "compare",
     "explain",
     "fillers",
+    "load",
     "locate",
     "ops",
     "plot",
@@ -52,6 +54,7 @@ _LAZY = {
     "Origin": "tensorviz.tracing.origin",
     "Trace": "tensorviz.tracing.trace",
     "trace": "tensorviz.tracing.running",
+    "load": "tensorviz.files.loading",
     "plot": "tensorviz.widgets.show",
     "show": "tensorviz.widgets.show",
 }

@@ -1,0 +1,1 @@
+"""Tensors in files: one reader for each format, and `load`, which chooses among them."""
