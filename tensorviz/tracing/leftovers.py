@@ -39,6 +39,12 @@ def leftovers(history: History) -> list[Value]:
                 ends.append(value)
         if isinstance(step, InputStep):
             continue
+        if (
+            step.views
+            and bad
+            and not any(v in used or v.handled or v in ends[-len(bad) :] for v in bad)
+        ):
+            continue
         if bad or absorbs(step):
             used.update(step.inputs)
         elif meaning(step.name) in _TESTS:

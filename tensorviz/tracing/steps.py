@@ -61,6 +61,7 @@ class Step:
     module = ""
     turn = ""  # in a loop that the framework runs, such as "turn 3 of the while_loop"
     hidden = False  # bookkeeping, which `trace.steps` leaves out
+    views = False  # its outputs are its input's own elements, so it does not use them up
     by_name = False  # the user's code got its result, and could give it a name
     doubt: str | None = None  # why a NaN that seems born here may be older
     serial = -1

@@ -189,9 +189,11 @@ class Value:
         """Drop the numbers. Without an `outline`, nothing may ask where its NaNs are."""
         if self.data is not None and not self.finite and outline and self._outline is None:
             array = self._read()
-            infinite = is_kind(array, "inf")
-            negative = infinite & (array.real < 0)
-            masks = {"nan": np.isnan(array), "inf": infinite ^ negative, "-inf": negative}
+            masks = {"nan": np.isnan(array)}
+            if not masks["nan"].all() and np.isinf(array).any():
+                infinite = is_kind(array, "inf")
+                negative = infinite & (array.real < 0)
+                masks |= {"inf": infinite ^ negative, "-inf": negative}
             self._outline = {key: Bits(np.asarray(m)) for key, m in masks.items() if m.any()}
         self.data = self.recipe = None
 

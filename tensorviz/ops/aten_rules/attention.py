@@ -76,9 +76,11 @@ def _attention(site: Site, query: Any, key: Any, value: Any, *_: Any, **__: Any)
 def _attention_backward(
     site: Site, gradient: Any, query: Any, key: Any, value: Any, *rest: Any, **_: Any
 ) -> Wiring | None:
-    """A bad mask or log-sum-exp shows in the forward result too, which stands for them here."""
-    result = rest[1] if "efficient" in name_of(site) else rest[0]
+    """A bad mask shows in the forward result too, which stands for it here."""
+    result, sums = rest[1:3] if "efficient" in name_of(site) else rest[:2]
     rows = [_heads(site, x, key, labels) for x, labels in ((gradient, "bgrid"), (query, "bgrie"))]
+    if site.shape_of(sums) == site.shape_of(query)[:3]:  # Some kernels pad it.
+        rows.append(_heads(site, sums, key, "bgri"))
     keys, values, made = (key, "bgje"), (value, "bgjd"), _heads(site, result, key, "bgrif")
     if site.output == 0:
         return labelled(site, "bgrix", *rows, keys, values, made, shape=rows[1][-1])
@@ -126,3 +128,19 @@ def _lstm(site: Site, x: Any, *rest: Any) -> Wiring:
     return (
         site.wire(Composed(Labelled(["tbk"], [past.shape], result, site.shape), [past]), x) | states
     )
+
+
+@rule("aten.mkldnn_rnn_layer_backward", meaning="lstm_backward")
+def _lstm_backward(site: Site, x: Any, *rest: Any) -> Wiring:
+    """A NaN in the forward pass shows in its output, which stands for the states here."""
+    weights, result, (gradient, *last), reverse = rest[:2], rest[6], rest[9:12], rest[12]
+    labels = "tbk" if site.output == 0 else "bk" if site.output > 4 else "xy"[: len(site.shape)]
+    states = [(each, "bh", site.shape_of(each)[-2:]) for each in last if each is not None]
+    wiring = labelled(
+        site, labels, (result, "sbh"), (x, "sbj"), *states, *((w, "pq") for w in weights)
+    )
+    if site.output or gradient is None:
+        return labelled(site, labels, (gradient, "sbh")) | wiring
+    later = Scan(site.shape_of(gradient), 0, not reverse)
+    rows = Labelled(["tbh"], [later.shape], labels, site.shape)
+    return site.wire(Composed(rows, [later]), gradient) | wiring

@@ -24,6 +24,8 @@ from tensorviz.ops.wiring import Wiring
 
 __all__: list[str] = []
 
+_MAXIMUM = 2  # among the modes of an embedding bag
+
 
 def _key(site: Site, indices: Any) -> tuple[Any, ...]:
     arrays = [None if index is None else site.array(index) for index in indices]
@@ -183,3 +185,22 @@ def _max_pool_backward(site: Site, gradient: Any, *rest: Any) -> Wiring:
     planes = np.arange(prod(site.shape[:-sliding])) * prod(site.shape[-sliding:])
     targets = chosen + planes.reshape(*site.shape[:-sliding], *[1] * sliding)
     return site.wire(Scatter(targets, site.shape), gradient)
+
+
+@rule("aten._embedding_bag_backward", meaning="sum")
+def _embedding_bag_backward(
+    site: Site, gradient: Any, indices: Any, offsets: Any, *rest: Any
+) -> Wiring | None:
+    mode, weights, padding = rest[5], rest[7], (*rest, -1)[8]
+    if mode == _MAXIMUM or weights is not None:
+        return None
+    rows, shape = site.array(indices), site.shape_of(gradient)
+    bags = np.searchsorted(site.array(offsets), np.arange(len(rows)), side="right") - 1
+    counted = (rows != padding) & (bags < shape[0])
+    lands = Reversed(Indexing(site.shape, (rows[counted],)))
+    return site.wire(Composed(lands, [Indexing(shape, (bags[counted],))]), gradient)
+
+
+@rule("aten.masked_scatter_backward", meaning="take")
+def _masked_scatter_backward(site: Site, *_: Any) -> Wiring:
+    return replay(site, 0)

@@ -53,6 +53,7 @@ _ARITHMETIC = """
     special_bessel_y0 special_bessel_y1 special_entr special_erfcx special_i0e special_i1
     special_i1e special_log_ndtr special_modified_bessel_i0 special_modified_bessel_i1
     special_modified_bessel_k0 special_modified_bessel_k1 special_ndtri special_xlog1py special_zeta
+    special_scaled_modified_bessel_k0 special_scaled_modified_bessel_k1 special_spherical_bessel_j0
 """
 # Their other arguments are settings, not operands.
 _ACTIVATIONS = """
@@ -149,7 +150,7 @@ def _new_full(site: Site, like: Any, shape: Any, value: Any, **_: Any) -> Wiring
     return site.elementwise(value)
 
 
-@rule(*aten("scalar_tensor _local_scalar_dense"), meaning="cast")
+@rule(*aten("scalar_tensor"), meaning="cast")
 def _scalar(site: Site, value: Any, **_: Any) -> Wiring:
     return site.elementwise(value)
 
@@ -194,8 +195,8 @@ def _adam(site: Site, *tensors: Any, amsgrad: bool, weight_decay: float, **_: An
 
 
 @rule("aten._fused_sgd_", meaning="add")
-def _sgd(site: Site, parameter: Any, gradient: Any, momentum: Any, **options: Any) -> Wiring:
-    momentum = None if options["is_first_step"] else momentum
+def _sgd(site: Site, parameter: Any, gradient: Any, buffer: Any, **options: Any) -> Wiring:
+    momentum = None if options["is_first_step"] else buffer
     decayed = parameter if options["weight_decay"] else None
     feeds = [[parameter, gradient, momentum], [gradient], [momentum, gradient, decayed]]
     return site.elementwise(*numbers(*feeds[site.output]))

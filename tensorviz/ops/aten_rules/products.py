@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.aten_rules.spelling import aten, labelled, name_of
+from tensorviz.ops.aten_rules.spelling import Slot, aten, labelled, name_of
 from tensorviz.ops.call import Operand
 from tensorviz.ops.families import Composed, Contraction, Indexing, Masked, Reduction
 from tensorviz.ops.registry import rule
@@ -37,6 +37,14 @@ def _distances(site: Site, a: Any, b: Any, *_: Any) -> Wiring:
     return labelled(site, result, (a, [*axes(a), "i", "k"]), (b, [*axes(b), "j", "k"]))
 
 
+@rule("aten._cdist_backward", meaning="cdist_backward")
+def _distances_backward(site: Site, gradient: Any, a: Any, b: Any, p: Any, made: Any) -> Wiring:
+    stack = range(len(site.shape) - 2)
+    pairs = ((gradient, [*stack, "i", "j"]), (made, [*stack, "i", "j"]))
+    own = [*stack, "i", "k"]
+    return labelled(site, own, *pairs, (a, own), (b, [*stack, "j", "k"]))
+
+
 @rule("aten._pdist_forward", meaning="norm")
 def _pair_distances(site: Site, x: Any, *_: Any) -> Wiring:
     shape = site.shape_of(x)
@@ -55,6 +63,7 @@ def _cross(site: Site, a: Any, b: Any, dim: int = -1) -> Wiring:
 @rule("aten._linalg_det", meaning="det")
 @rule("aten._linalg_slogdet", meaning="slogdet")
 @rule("aten.linalg_matrix_exp", "aten._linalg_svd", "aten.linalg_qr")
+@rule("aten.linalg_lu_factor_ex", "aten.linalg_eig")
 def _whole_matrix(site: Site, a: Any, *_: Any, **__: Any) -> Wiring:
     """Which entries a NaN spoils depends on pivots and on zeros, so it is said to spoil all."""
     stack = len(site.shape_of(a)) - 2
@@ -62,11 +71,32 @@ def _whole_matrix(site: Site, a: Any, *_: Any, **__: Any) -> Wiring:
     return labelled(site, result, (a, [*range(stack), "row", "column"]))
 
 
-@rule("aten.linalg_cholesky_ex", meaning="cholesky")
+@rule("aten.linalg_cholesky_ex", "aten.cholesky", meaning="cholesky")
 def _cholesky(site: Site, a: Operand, upper: bool = False, **_: Any) -> Wiring:
     (part,) = _whole_matrix(site, a).parts
     lower = np.tri(site.shape_of(a)[-1], dtype=bool)
     return site.wire(Masked(part.relation, [lower.T if upper else lower]), a)
+
+
+@rule("aten.linalg_solve_triangular", meaning="solve")
+def _solve_triangular(
+    site: Site, a: Any, b: Any, *, upper: bool, left: bool = True, **_: Any
+) -> Wiring:
+    matrix, given = _solving(site, a, b, left)
+    (part,) = labelled(site, _solved(site), matrix).parts
+    lower = np.tri(site.shape_of(a)[-1], dtype=bool)
+    triangle = site.wire(Masked(part.relation, [lower.T if upper else lower]), a)
+    return triangle | labelled(site, _solved(site), given)
+
+
+def _solved(site: Site) -> list[Any]:
+    return [*range(2 - len(site.shape), 0), "i", "j"]
+
+
+def _solving(site: Site, a: Any, b: Any, left: bool) -> tuple[Slot, Slot]:
+    lanes = ("row", "j") if left else ("i", "column")
+    stacks = [range(2 - len(site.shape_of(x)), 0) for x in (a, b)]
+    return (a, [*stacks[0], "row", "column"]), (b, [*stacks[1], *lanes])
 
 
 @rule("aten._linalg_solve_ex", meaning="solve")
@@ -76,8 +106,4 @@ def _solve(site: Site, a: Any, b: Any, left: bool = True, **_: Any) -> Wiring | 
         wiring = _whole_matrix(site, a)
         lanes = [*range(len(stack)), "row"]
         return wiring if site.output else wiring | labelled(site, [*lanes[:-1], "i"], (b, lanes))
-    if len(shape) < 2:
-        return None
-    lanes = [*range(2 - len(shape), 0), *(("row", "j") if left else ("i", "column"))]
-    matrix = [*range(-len(stack), 0), "row", "column"]
-    return labelled(site, [*range(2 - len(site.shape), 0), "i", "j"], (a, matrix), (b, lanes))
+    return labelled(site, _solved(site), *_solving(site, a, b, left)) if len(shape) > 1 else None

@@ -40,6 +40,7 @@ _EXPORTS = {
     "item": "numpy.ndarray.item",
     "tolist": "numpy.ndarray.tolist",
 }
+_SILENT = ("from_dlpack", "frombuffer")  # they make a tensor, and no op announces it
 _LONGEST_LIST = 2**12  # a longer list is looked into only if it holds a NaN or an Inf
 _STEPS_SEARCHED = 2**12
 _FROM_LIBRARY = "a library made this tensor from data that the trace did not follow"
@@ -129,16 +130,14 @@ class Crossings:
 
     def _search(self, step: TorchStep, value: TorchValue) -> bool:
         """Find the array that a library, such as a data loader, has made a tensor of."""
-        step.args = (OPERAND(0),)
-        for earlier in islice(reversed(self._recorder.history.window), _STEPS_SEARCHED):
+        # One NaN is like another, so only other numbers can confirm a match.
+        count = _STEPS_SEARCHED if np.isfinite(value.load()).any() else 0
+        for earlier in islice(reversed(self._recorder.history.window), count):
             for made in earlier.outputs:
                 if type(made) is Value and made.shape == value.shape and made.alive:
-                    step.inputs = (made,)
+                    step.args, step.inputs = (OPERAND(0),), (made,)
                     if _gives(step, value):
-                        # One NaN is like another, so only other numbers can confirm the match.
-                        step.doubt = None if np.isfinite(value.load()).any() else _FROM_LIBRARY
-                        if not step.doubt:
-                            return True
+                        return True
         step.args, step.inputs = (), ()
         return False
 
@@ -151,9 +150,12 @@ class Crossings:
         return frame.f_back is not None and user_code[frame.f_back.f_code.co_filename]
 
     def _finish(self, call: _Call, result: Any) -> None:
+        kind, tensors, recorder = KIND[type(result)], self._tensors, self._recorder
+        if getattr(call.op, "__name__", "") in _SILENT and tensors.is_new(result):
+            self._call = call
+            recorder.settle(self.imported(result, "aten.lift_fresh", call.place))
         exported = self.exported
         self.end()
-        kind, tensors, recorder = KIND[type(result)], self._tensors, self._recorder
         if kind is Kind.FRAMEWORK:
             value = tensors.current(result) if tensors.readable(result) else None
             if value and (maker := recorder.history.maker(value)):

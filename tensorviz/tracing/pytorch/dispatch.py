@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tensorviz.ops import meaning
 from tensorviz.tracing.hooks import HOOKS
 from tensorviz.tracing.operands import OPERAND
 from tensorviz.tracing.pytorch.crossings import Crossings
@@ -29,6 +30,7 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _CONSTANTS = frozenset({int, bool, str, type(None), torch.dtype, torch.device, torch.layout})
 _STEPS = {Role.VIEWS: ViewStep, Role.ALLOCATES: EmptyStep}
 _UNREAD = "it may already have been inside an operand that could not be read"
+_FILLS = ("aten.copy_", "aten.fill_", "aten._foreach_copy_")
 _ACCUMULATING = "torch::autograd::AccumulateGrad"
 
 
@@ -90,7 +92,8 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             if schema.each:
                 return self._run_each(schema, where, args, kwargs)
             step = self._recorder.running = self._begin(schema, where, args, kwargs)
-            written = self._clear(schema, args, kwargs) if schema.writes or schema.outs else ()
+            if written := _written(schema, args, kwargs) if schema.writes or schema.outs else ():
+                self._memories.clear(filter(is_strided, written))
             result = (
                 func(*args, **kwargs)
                 if schema.name[:5] == "aten."
@@ -131,17 +134,6 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             return x
         step.inputs.append(value)
         return OPERAND(len(step.inputs) - 1)
-
-    def _clear(self, schema: Schema, args: Arguments, kwargs: Keywords) -> list[Any]:
-        """Give the tensors that an op will write to, once no value depends on their memory."""
-        if schema.training is not None and not args[schema.training]:
-            return []
-        given = [args[i] for i in schema.writes if i < len(args)]
-        written = _tensors_in([*given, *(kwargs.get(name) for name in schema.outs)])
-        for tensor in written:
-            if is_strided(tensor):
-                self._memories.clear(tensor)
-        return written
 
     def _finish(self, schema: Schema, step: TorchStep, result: Any, written: Sequence[Any]) -> None:
         results = [result] if isinstance(result, _Tensor) else _tensors_in([result])
@@ -184,6 +176,8 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         if memory is None:
             return
         value = memory.layers[-1]
+        if memory.blank and meaning(step.name) == "assign" and step.name not in _FILLS:
+            value.data = None  # What it left alone may be stale.
         if isinstance(tensor, torch.nn.Parameter):
             # A function's model dies with it, but what it learnt is still what it left behind.
             value.shown = not memory.blank
@@ -225,7 +219,8 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         count = len(args[0])
         calls = [[_nth(x, i, count) for x in args] for i in range(count)]
         steps = [self._begin(schema, where, each, kwargs) for each in calls]
-        written = [self._clear(schema, each, kwargs) for each in calls]
+        written = [_written(schema, each, kwargs) for each in calls]
+        self._memories.clear(filter(is_strided, _tensors_in(written)))
         self._recorder.running = steps[0] if steps else None
         result = schema.func(*args, **kwargs)
         # Until the last is added, retiring would take the others' operands for unused.
@@ -239,15 +234,21 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
 
     def _import(self, schema: Schema, where: Where, args: Arguments, kwargs: Keywords) -> Any:
         tensor = schema.func(*args, **kwargs)
-        if not is_strided(tensor):
-            return tensor
-        if self._memories.find(tensor.untyped_storage()) is None and tensor.numel():
+        if self._tensors.is_new(tensor):
             step = self._crossings.imported(tensor, schema.name, where.place)
             step.module, step.phase = where.module, where.phase
             self._settle(step)
-        if schema.reshapes:
+        if schema.reshapes and is_strided(tensor):
             self._memories.touched(tensor)
         return tensor
+
+
+def _written(schema: Schema, args: Arguments, kwargs: Keywords) -> list[Any]:
+    """Give the tensors that an op will write to."""
+    if schema.training is not None and not args[schema.training]:
+        return []
+    given = [args[i] for i in schema.writes if i < len(args)]
+    return _tensors_in([*given, *(kwargs.get(name) for name in schema.outs)])
 
 
 def _changes_nothing(step: TorchStep, results: Sequence[Any]) -> bool:

@@ -6,7 +6,7 @@ no op has given since the last write is read off those.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 from weakref import ref
@@ -64,6 +64,7 @@ class Memories:
         self._introduce = introduce
         self._known: dict[int, Memory] = {}
         self._unscanned: list[TorchValue] = []
+        self._allowance = 0  # the bytes that may still be copied for this op
 
     def find(self, storage: Any) -> Memory | None:
         memory = self._known.get(id(storage))
@@ -91,6 +92,8 @@ class Memories:
             value = self._meet(tensor, key, memory, place)
         elif read and memory.shared:
             value = self._compare(value, memory, place)
+        # Its step is not added until the op has run, and old steps may retire before that.
+        value.seen = self._history.start + len(self._history.window)
         if read:
             value.derived = False
             if value.data is None:
@@ -117,10 +120,12 @@ class Memories:
             value.unscanned = self._unscanned
         return self._hold_unless_blank(value, memory)
 
-    def clear(self, tensor: Any) -> None:
-        """Before a write: make the values that it would change let go of the storage."""
-        if (memory := self.find(storage := tensor.untyped_storage())) is not None:
-            self.vacate(memory, TorchValue(key_of(tensor), storage))
+    def clear(self, tensors: Iterable[Any]) -> None:
+        """Before a write: make the values that it would change let go of their storages."""
+        self._allowance = self._history.memory // 2
+        for tensor in tensors:
+            if (memory := self.find(storage := tensor.untyped_storage())) is not None:
+                self.vacate(memory, TorchValue(key_of(tensor), storage))
 
     def written(self, tensor: Any, replaced: bool) -> TorchValue:
         """After a write: give the tensor its new value. `replaced` if no old element is left."""
@@ -191,6 +196,8 @@ class Memories:
         self.prune()
         for memory in self._known.values():
             self.compact(memory, place, most=1)
+            if memory.blank and memory.version and memory.layers[-1].hollow:
+                memory.layers[-1].data = memory.storage()
             for value in memory.borrowers():
                 value.secure()
             memory.sync = memory.publish = None
@@ -258,7 +265,11 @@ class Memories:
         if value.data is not None and not value.borrows:
             if value.load().tobytes() == fresh.load().tobytes():
                 return value
-        elif value.hollow or value.peak == fresh.peak or math.isnan(value.peak + fresh.peak * 0):
+        elif (
+            value.hollow
+            or value.peak == fresh.peak
+            or all(map(math.isnan, (value.peak, fresh.peak)))
+        ):
             return value
         self.vacate(memory, fresh)
         self._add(UnseenStep(place, value), fresh)
@@ -275,11 +286,13 @@ class Memories:
     def _let_go(self, value: TorchValue) -> None:
         if value.derived and value.nbytes > _SMALL and value._peak is None:
             value.data = value.source = None
-        elif value.weight > self._history.memory / 2:
-            retire(self._history)  # It explains the births that this value took part in.
-            value.release()
-        else:
+        elif value.nbytes <= _SMALL or value.weight <= self._allowance:
+            self._allowance -= value.weight
             value.secure()
+        else:
+            if value.weight > self._history.memory // 2:
+                retire(self._history)  # It explains the births that this value took part in.
+            value.release()
 
     def _add(self, step: Step, value: TorchValue) -> None:
         step.outputs = (value,)

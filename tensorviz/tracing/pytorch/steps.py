@@ -25,10 +25,10 @@ class TorchStep(Step):
 
     @property
     def doubt(self) -> str | None:
-        if self._doubt or any(value.peak != value.peak for value in self.inputs):
-            unsure = meaning(self.name) in _KERNEL_BOUND or self.known_relation() is None
-            mixed = f"another operand of {self.op} holds a NaN, which its kernel may have mixed in"
-            return self._doubt or (mixed if unsure else None)
+        if self._doubt or meaning(self.name) not in _KERNEL_BOUND:
+            return self._doubt
+        if any(value.peak != value.peak for value in self.inputs):
+            return f"another operand of {self.op} holds a NaN, which its kernel may have mixed in"
         return None
 
     @doubt.setter
@@ -49,6 +49,7 @@ class TorchStep(Step):
 class ViewStep(TorchStep):
     """It computes nothing, so a NaN that seems born here was written behind the trace's back."""
 
+    views = True
     _doubt = UnseenStep.doubt
 
     def relation(self, output: int = 0) -> Relation | None:

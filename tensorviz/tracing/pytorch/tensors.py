@@ -65,10 +65,16 @@ class Tensors:
     def recorded(self, tensor: Any, place: Place) -> Value | None:
         """Give, after the run, the value of a tensor that it saw, or of a view of one."""
         value = self.current(tensor)
-        if value is None and is_strided(tensor) and self.memories.find(tensor.untyped_storage()):
+        unread = value is None or value.hollow
+        if unread and is_strided(tensor) and self.memories.find(tensor.untyped_storage()):
             value = self.memories.value(tensor, place)
             value.secure()
         return value
+
+    def is_new(self, x: Any) -> bool:
+        """Tell whether an object is a tensor with elements, in memory that no step has touched."""
+        strided = self.readable(x) and is_strided(x) and x.numel()
+        return bool(strided) and self.memories.find(x.untyped_storage()) is None
 
     def readable(self, x: Any) -> bool:
         """Tell whether an object that the user's code holds is a tensor with numbers of its own."""

@@ -108,9 +108,10 @@ class Whereabouts:
 
     def name_of(self, tensor: Any) -> str | None:
         """Give a tensor's name, if it was in reach before the trace or belongs to a module."""
-        if (name := self._recorder.instrumenter.older_name(tensor)) is not None:
-            return _REGISTERED.sub(r".\1", name).removeprefix("self.")
-        return self._registered(tensor)
+        older, own = self._recorder.instrumenter.older_name(tensor), self._registered(tensor)
+        if older is None or (own and not _REGISTERED.search(older)):  # as an optimiser has it
+            return own
+        return _REGISTERED.sub(r".\1", older).removeprefix("self.")
 
     def owner_of(self, tensor: Any) -> str:
         """Give the module that a parameter belongs to, if a forward pass has shown that."""

@@ -1,0 +1,54 @@
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+
+import tensorviz as tv
+from tensorviz.tracing.pytorch import memory as memories
+from tests.tracing import programs
+
+CASES = sorted((Path(__file__).parents[1] / "tracing" / "cases").glob("torch_*.py"))
+TORCH_ONLY = [
+    "{v} = xp.tensor({a}.tolist())",
+    "{v} = xp.from_numpy({a}.numpy() * 2)",
+    "{v} = {a}.clone(); array = {v}.numpy(); array[{i}] = {b}[{j}].numpy(); {v} = {v} + 1",
+    "{v} = {a}.clone(); array = {v}.numpy(); {v}[{i}] = {b}[{j}]; {v} = xp.tensor(array + 1)",
+    "{v} = {a}.clone(); xp.add({b}[{i}], 1.0, out={v}[:, {j}])",
+    "{v} = {a}.clone(); xp._foreach_add_([{v}[0], {v}[2]], [{b}[{i}], {b}[{j}]])",
+    "{v} = xp.empty(4, 4); {v}[:2] = {a}[2:]; {v}[2:] = {b}[:2]",
+    "{v} = {a}.clone(); rows = {v}.unbind(); rows[{i}].copy_({b}[{j}]); rows[{j}].mul_(2)",
+    "{v} = {a}.clone(); {v}.t_(); {v}.data.diagonal().copy_({b}[{i}])",
+    "{v} = xp.where(mask, {a}.softmax({k}), {b})",
+    "{v} = {a}.masked_fill(mask, {b}[{i}, {j}].item())",
+    "{v} = {a}.gather({k}, mask.long() * {i})",
+    "{v} = {a}.index_add({k}, xp.tensor([{i}, {j}, 0, 0]), {b})",
+    "{v} = xp.nn.functional.avg_pool2d({a}[None], 3, 1, 1)[0].where(mask, {b})",
+    "{v} = {a}.half().float().flip({k})",
+]
+TEMPLATES = programs.PORTABLE + programs.IN_PLACE + TORCH_ONLY
+
+
+@pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("memory", [2**28, 0], ids=["kept", "dropped"])
+def test_case(path, memory):
+    case = runpy.run_path(str(path))
+    origin, expected = tv.trace(case["run"], memory=memory).origin(), case["EXPECT"]
+    if expected is None:
+        assert origin is None
+        return
+    assert (origin.file, origin.line) == (str(path), expected["line"])
+    assert (origin.kind, origin.phase) == (expected["kind"], expected["phase"])
+    assert origin.op in expected["op"]
+    assert (origin.root and origin.root.line) == expected["root_line"]
+    assert origin.exact == bool(memory)
+
+
+@pytest.mark.parametrize("small", [2**16, 0], ids=["copied", "hollow"])
+def test_random_programs(tmp_path, monkeypatch, small):
+    monkeypatch.setattr(memories, "_SMALL", small)
+    checked = 0
+    for seed in range(80):
+        run = programs.write(tmp_path, seed, TEMPLATES)
+        checked += programs.check(tv.trace, run, torch, seed, torch.tensor)
+    assert checked > 200
