@@ -19,3 +19,7 @@ class BadIndexError(TensorvizError, IndexError, ValueError):
 
 class NotKeptError(TensorvizError, LookupError):
     """A trace no longer holds the values that were asked for."""
+
+
+class MissingPackageError(TensorvizError, ImportError):
+    """Something needs a package that is not installed."""

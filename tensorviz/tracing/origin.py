@@ -135,8 +135,8 @@ class Origin:
         inside = _inside(root.step)
         return (
             f"The {root.birth.value} came from {gradient}`{name or root.source or root.op}`"
-            f"{_at(root.index)}{inside} ({root.step.place.title}). {root.cause}"
-        )
+            f"{_at(root.index)}{inside} ({root.step.place.title}). {root.cause} {root.root_text}"
+        ).rstrip()
 
     @property
     def advice(self) -> str:

@@ -122,6 +122,8 @@ def born_at(history: History, birth: Hop, kind: str) -> Origin:
         root = suspect and walk(history, *suspect)
         if root is None and (infinite := bad_source(birth, relation, "inf")):
             root = walk(history, *infinite)
+    elif suspect and kind_of(_element(*suspect) or 0) == "nan":  # A kernel clamped it to an Inf.
+        root = walk(history, *suspect)
     cause, hint = diagnosis.cause, diagnosis.hint
     lead = list(islice(follow(history, *suspect), _LONGEST_LEAD)) if suspect else []
     for hop in lead if root is None else ():
@@ -138,7 +140,7 @@ def born_at(history: History, birth: Hop, kind: str) -> Origin:
         cause,
         hint,
         (birth,),
-        root if root and root.kind == "inf" else None,
+        root if root and root.kind != kind else None,
         lead[0] if lead else None,
         (f"at {step.place.title}, {doubt}",) if doubt else (),
     )

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorviz.ops.families import Assignment, Indexing, Scatter, Shape
-from tensorviz.ops.jax_rules.naming import primitive
+from tensorviz.ops.naming import primitive
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 

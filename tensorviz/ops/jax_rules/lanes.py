@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorviz.ops.families import Contraction, Lanes, Reduction, Scan
-from tensorviz.ops.jax_rules.naming import primitive
+from tensorviz.ops.naming import primitive
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 

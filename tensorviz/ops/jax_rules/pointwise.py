@@ -3,7 +3,7 @@
 from typing import Any
 
 from tensorviz.ops.families import Composed, Elementwise, Family, Masked
-from tensorviz.ops.jax_rules.naming import primitive
+from tensorviz.ops.naming import primitive
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 

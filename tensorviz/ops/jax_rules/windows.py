@@ -18,7 +18,7 @@ from tensorviz.ops.families import (
     Transpose,
     Windows,
 )
-from tensorviz.ops.jax_rules.naming import primitive
+from tensorviz.ops.naming import primitive
 from tensorviz.ops.site import Site, Unsure
 from tensorviz.ops.wiring import Wiring
 
