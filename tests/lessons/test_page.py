@@ -192,7 +192,10 @@ def test_elements_fly_unless_motion_is_reduced(saved, motion, tiles):
     reader.page.evaluate("""() => {
         window.flown = 0;
         const animate = Element.prototype.animate;
-        Element.prototype.animate = function (...args) { return flown++, animate.apply(this, args); };
+        Element.prototype.animate = function (...args) {
+            flown++;
+            return animate.apply(this, args);
+        };
     }""")
     reader.press("›")
     expect(reader.position).to_have_text("step 2 of 2")

@@ -28,7 +28,8 @@ def overwrite():
         (lambda: X + BIAS, "`BIAS` is repeated along axes 0 and 1"),
         (
             lambda: X.sum((0, -1)),
-            "axes 0 and 2 collapse and are gone. With `keepdims` the same numbers would have shape (1, 3, 1)",
+            "axes 0 and 2 collapse and are gone. "
+            "With `keepdims` the same numbers would have shape (1, 3, 1)",
         ),
         (
             lambda: X.sum(1, keepdims=True),

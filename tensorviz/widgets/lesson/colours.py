@@ -1,16 +1,23 @@
-"""Pale colours that tell elements or lanes apart, and that dark text can be read on."""
+"""Colours that tell axes, lanes and elements apart. Those of cells are pale, under dark text."""
 
 import colorsys
 from collections.abc import Sequence
+from itertools import cycle, islice
 from math import prod
 
 from tensorviz.ops.families import Movement, Shape
 from tensorviz.tracing.history import History
 from tensorviz.tracing.values import Value
 
-__all__ = ["inherited_colours", "lane_colours", "moved", "position_colours"]
+__all__ = ["axis_colours", "inherited_colours", "lane_colours", "moved", "position_colours"]
 
+_AXIS_COLOURS = ("series-0", "series-1", "series-3", "series-2", "alarm-ink", "warn-ink")
 _DEEPEST = 8
+
+
+def axis_colours(count: int) -> list[str]:
+    """Give the names of inks, which suit both themes."""
+    return list(islice(cycle(_AXIS_COLOURS), count))
 
 
 def lane_colours(count: int) -> list[str]:

@@ -60,7 +60,11 @@ def number_text(value: Any) -> str:
     if isinstance(value, complex | np.complexfloating):
         imaginary = short_text(float(value.imag))
         return f"({short_text(float(value.real))}{'' if imaginary[0] == '-' else '+'}{imaginary}j)"
-    return short_text(value if isinstance(value, int | np.integer) else float(value))
+    if isinstance(value, int | np.integer):
+        return str(value)
+    # A number that is nearly as short when exact is not rounded.
+    exact = short_text(float(value), 5)
+    return exact if float(exact) == float(value) else short_text(float(value))
 
 
 class Formula:
@@ -161,6 +165,16 @@ class Formula:
             total, logged = self._each(lane, "exp({})", " + "), x[own] - _log_sum_exp(x)
             yield ["exp(", number, ") / (", *total, ")"], np.exp(logged)
             yield [number, " − log(", *total, ")"], logged
+        elif "softmax" in self._means and len(others) == 1 and len(others[0].values) == len(x):
+            y = _wide(others[0].values)
+            terms = self._series(
+                len(x),
+                lambda t: [self._number(lane, t, True), "·", self._number(others[0], t, True)],
+            )
+            yield (
+                [self._number(others[0], own), "·(", number, " − (", *terms, "))"],
+                y[own] * (x[own] - x @ y),
+            )
         elif "norm" in self._means and all(len(slot.values) == 1 for slot in others):
             for centre in (x.mean(), None):
                 top: Line = [number]

@@ -1,12 +1,13 @@
 """The presenter of a lesson, and `explain`."""
 
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorviz.core.errors import BadIndexError, BadTypeError, BadValueError
+from tensorviz.ops import meaning
 from tensorviz.ops.call import Index
 from tensorviz.tracing.accidents import accidental_broadcast
 from tensorviz.tracing.history import History
@@ -15,11 +16,11 @@ from tensorviz.tracing.steps import Step, check_index
 from tensorviz.tracing.trace import Trace
 from tensorviz.tracing.values import Value
 from tensorviz.widgets.bundle import standalone_page
-from tensorviz.widgets.lesson.lineage import GivenNames, Lineage
+from tensorviz.widgets.lesson.lineage import REARRANGING, GivenNames, Lineage
 from tensorviz.widgets.lesson.page import Page
 from tensorviz.widgets.lesson.panel import flatten, unflatten
+from tensorviz.widgets.lesson.scene import Scene
 from tensorviz.widgets.lesson.spans import plain
-from tensorviz.widgets.notation import notation_of
 from tensorviz.widgets.presenter import Presenter, request
 from tensorviz.widgets.show import display
 from tensorviz.widgets.wire import Json
@@ -62,6 +63,7 @@ class Lesson(Presenter):
         self.count = len(trace.steps) + (trace.failed is not None)
         self.predict = check_predict(predict)
         self._lineage = Lineage(trace.steps, names)
+        self.inner = _inner_steps(trace.steps)
         self.number = self._opening() if step is None else self.check_step(step)
         self.selected = self.check_selected(selected, self.number)
 
@@ -84,10 +86,9 @@ class Lesson(Presenter):
 
     def text(self) -> str:
         first = max(0, min(self.number - _MOST_PRINTED // 2, self.count - _MOST_PRINTED))
-        numbers = range(first, min(first + _MOST_PRINTED, self.count))
-        parts = [self._describe(number) for number in numbers]
-        if len(parts) < self.count:
-            parts.append(f"There are {self.count - len(parts)} more steps.")
+        parts = list(map(self._describe, islice(self._stops(first), _MOST_PRINTED)))
+        if others := self.count - len(parts):
+            parts.append(f"{others} more step{'s are' if others > 1 else ' is'} not shown.")
         return "\n\n".join([*(parts or ["This code ran no tensor ops."]), *self.trace.notes])
 
     def figure(self) -> "Figure":
@@ -118,6 +119,7 @@ class Lesson(Presenter):
             "step": self.number,
             "selected": self.selected,
             "predict": self.predict,
+            "inner": sorted(self.inner),
             "notes": self.trace.notes,
             "steps": steps,
             "scenes": scenes,
@@ -148,12 +150,17 @@ class Lesson(Presenter):
     @request
     def follow(self, number: int, output: int, flat: int) -> Json:
         """Give the tensors behind an element, where the page cannot find them itself."""
-        value = self._step(self.check_step(number)).outputs[output]
+        step = self._step(self.check_step(number))
+        value = step.outputs[output]
         ancestors = self._lineage.ancestors(value, unflatten(flat, value.shape))
         links = []
+        pinned = Scene(self._lineage, step, output).panels[-1]
         for source, marked, consumer in islice(ancestors, _MOST_ANCESTORS):
             maker = self.trace.steps.maker(source)
-            panel = self._lineage.panel(self._label(source, consumer), source)
+            label = pinned.label
+            if consumer:
+                label = self._lineage.labels(consumer)[consumer.inputs.index(source)]
+            panel = self._lineage.panel(label, source)
             window = panel.window(int(marked.argmax()))
             lit = window.flats[marked.reshape(-1)[window.flats]].tolist() if window else []
             links.append(
@@ -176,7 +183,11 @@ class Lesson(Presenter):
         if self.trace.failed:
             return len(steps)
         listed = (step for step in steps.held() if step.phase == "forward" and not step.hidden)
-        return next((step.number for step in listed if accidental_broadcast(steps, step)), 0)
+        first = next(self._stops(), 0)
+        return next((step.number for step in listed if accidental_broadcast(steps, step)), first)
+
+    def _stops(self, first: int = 0) -> Iterator[int]:
+        return (number for number in range(first, self.count) if number not in self.inner)
 
     def _keys(self, number: int) -> list[str]:
         step = self._step(number)
@@ -198,13 +209,6 @@ class Lesson(Presenter):
                     self._lineage.key(value),
                     Page(self._lineage, maker, maker.outputs.index(value)),
                 )
-
-    def _label(self, value: Value, consumer: Step | None) -> str:
-        steps = self.trace.steps
-        if consumer:
-            return notation_of(consumer, steps).inputs[consumer.inputs.index(value)]
-        maker = steps.maker(value)
-        return notation_of(maker, steps).outputs[maker.outputs.index(value)] if maker else "out"
 
     def _heading(self, number: int) -> str:
         return f"step {number + 1} of {self.count}"
@@ -239,6 +243,18 @@ class _Alone(History):
 
     def maker(self, value: Value) -> None:
         return None
+
+
+def _inner_steps(steps: History) -> set[int]:
+    """Find the steps in which a framework only rearranges the operands of a larger expression."""
+    inner: set[int] = set()
+    listed = (step for step in steps.held() if not step.hidden)
+    for _, run in groupby(listed, lambda step: (step.file, step.place.span, step.phase)):
+        expression = list(run)
+        rearranging = [step.number for step in expression if meaning(step.name) in REARRANGING]
+        if len(rearranging) < len(expression):
+            inner.update(rearranging)
+    return inner
 
 
 def lesson_of_step(step: Step, name: str | None = None, selected: Any = None) -> Lesson:

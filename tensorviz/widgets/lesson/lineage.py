@@ -1,13 +1,14 @@
 """Questions about where a value came from: its key, its axes' names, the elements behind one."""
 
 import heapq
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorviz.core.errors import BadTypeError, BadValueError
-from tensorviz.ops import everything
+from tensorviz.ops import everything, meaning
 from tensorviz.ops.call import Index, Mask, Operand
 from tensorviz.ops.families import (
     Elementwise,
@@ -23,8 +24,15 @@ from tensorviz.tracing.history import History
 from tensorviz.tracing.steps import Step
 from tensorviz.tracing.values import Value
 from tensorviz.widgets.lesson.panel import Panel
+from tensorviz.widgets.notation import abridge, assigned_name, notation_of
 
-__all__ = ["Ancestor", "GivenNames", "Lineage"]
+__all__ = ["REARRANGING", "Ancestor", "GivenNames", "Lineage"]
+
+REARRANGING = frozenset({"reshape", "transpose", "broadcast_to", "copy", "empty"})
+"""The meanings of ops that frameworks put in to suit their own kernels."""
+
+_UNNAMED = re.compile(r"grad|input \d+|\w+\(…\)")
+_DEEPEST_LABEL = 6
 
 Names = tuple[str | None, ...]
 GivenNames = Mapping[str, Sequence[str | None] | str]
@@ -52,6 +60,14 @@ class Lineage:
         if maker is None:
             return f"{value.maker}.{id(value)}"
         return f"{value.maker}.{maker.outputs.index(value)}"
+
+    def labels(self, step: Step, depth: int = _DEEPEST_LABEL) -> list[str]:
+        """Label a step's inputs. One that the source does not name is told by how it was made."""
+        labels = notation_of(step, self.steps).inputs
+        return [
+            self._describe(value, step, depth) or label if _UNNAMED.fullmatch(label) else label
+            for label, value in zip(labels, step.inputs, strict=True)
+        ]
 
     def panel(self, label: str, value: Value) -> Panel:
         """Give a value as a panel."""
@@ -85,6 +101,27 @@ class Lineage:
                 else:
                     heapq.heappush(waiting, (-source.maker, id(source), source))
                 found[source] = Ancestor(source, np.asarray(mask), step)
+
+    def _describe(self, value: Value, user: Step, depth: int) -> str:
+        maker = self.steps.maker(value)
+        if maker is None or not maker.inputs:
+            return value.name or ("upstream" if maker and maker.phase == "backward" else "")
+        elsewhere = maker.place.span != user.place.span or maker.phase != user.phase
+        if elsewhere and not maker.hidden:
+            if maker.phase == "backward":
+                return "upstream"
+            # Only the last step of an expression has the expression's value.
+            after = self.steps[maker.number + 1] if maker.number + 1 < len(self.steps) else None
+            if not after or (after.place.span, after.phase) != (maker.place.span, maker.phase):
+                return abridge(assigned_name(maker.place) or maker.source)
+        if depth and (maker.hidden or meaning(maker.name) in REARRANGING):
+            source, label = maker.inputs[0], self.labels(maker, depth - 1)[0]
+            if meaning(maker.name) == "transpose" and value.ndim == 2 and " " not in label:
+                return label.removesuffix(".T") if label.endswith(".T") else f"{label}.T"
+            if source.shape == value.shape and meaning(maker.name) != "transpose":
+                return label
+            return f"{label.removesuffix('′')}′"
+        return f"{maker.op.strip('_')}(…)"
 
     def _name_axes(self, given: GivenNames) -> None:
         """Carry names forward from the tensors that have them."""

@@ -112,7 +112,7 @@ class Panel:
     def values(self) -> NDArray[Any] | None:
         """The numbers, unless the trace dropped them."""
         try:
-            return self.tensor.load()
+            return np.empty(self.shape) if 0 in self.shape else self.tensor.load()
         except NotKeptError:
             return None
 

@@ -66,12 +66,13 @@ class Scene:
         self.lineage, self.step, self.output = lineage, step, output
         self.means = meaning(step.name)
         self.notation = notation_of(step, lineage.steps)
+        self.labels = lineage.labels(step)
         self.relation = step.known_relation(output) if step.outputs else None
         self.wiring = self.relation if isinstance(self.relation, Wiring) else None
         self.family = self.wiring.family if self.wiring else None
         self._tensors = [
             lineage.panel(label, value)
-            for label, value in zip(self.notation.inputs, step.inputs, strict=True)
+            for label, value in zip(self.labels, step.inputs, strict=True)
         ]
         self.parts = [
             (part.relation, [self._panel(operand) for operand in part.operands])
@@ -87,6 +88,9 @@ class Scene:
         self.result: Panel | None = None
         if step.outputs:
             value, label = step.outputs[output], self.notation.outputs[output]
+            if len(step.outputs) > 1 and step.phase == "forward" and not self.copies:
+                # The rest are indices or statistics, which the user's code may never see.
+                label = f"extra{output}" if output else "out"
             self.result = lineage.panel(label, value)
             self.result.tint = _RESULT_TINT
 
@@ -110,6 +114,12 @@ class Scene:
     @property
     def verb(self) -> str:
         """The op's name, as a learner knows it."""
+        if (
+            isinstance(self.family, Windows)
+            and self.step.phase == "forward"
+            and len(self.step.op) > 10
+        ):
+            return self.means
         op = self.step.op.strip("_").removeprefix("native_")
         return _VERBS.get(op, op)
 
@@ -133,6 +143,19 @@ class Scene:
             map(_only_moves, (relation for relation, _ in self.parts))
         )
 
+    @property
+    def lanes(self) -> tuple[int, ...] | None:
+        """The axes along which each element takes in all others, as in a softmax or a norm."""
+        family = self.family
+        if isinstance(family, Lanes):
+            return family.axes
+        if type(family) is Labelled and "norm" in self.means and family.shapes[0] == family.shape:
+            return (
+                tuple(a for a, label in enumerate(family.labels[0]) if label not in family.result)
+                or None
+            )
+        return None
+
     def example(self) -> int:
         """Choose an element to show before any is pointed at: a bad one, or one off the edges."""
         assert self.result
@@ -141,6 +164,8 @@ class Scene:
             for kind in ("nan", "inf"):
                 if (marked := value.where(kind)).any():
                     return int(marked.argmax())
+        if self.step.phase == "backward" and self.small and self.result.values is not None:
+            return int(np.abs(self.result.values).argmax())  # Most of a gradient may be zero.
         inner = [min(n // 2, 2) if axis >= len(shape) - 2 else 0 for axis, n in enumerate(shape)]
         return int(flatten(one(inner), shape)[0])
 
@@ -163,6 +188,8 @@ class Scene:
         formula = Formula(self.means, self.verb, self.result.values[index])
         with np.errstate(all="ignore"):
             middle = self._write(formula, index, parts)
+        if len(middle) == 1 and not self.copies:  # A sum of one term says nothing new.
+            middle = []
         line: Line = [index_text(self.result.label, index), *([" = ", *middle] if middle else [])]
         frames = [self._frame(panel, index, flat) for panel in self.inputs]
         return Reading([*line, *formula.ending()], sources, frames, formula.totals)
@@ -198,7 +225,7 @@ class Scene:
     def _write(self, formula: Formula, index: Index, parts: list[list[Picked]]) -> Line:
         family, slots = self.family, [slot for part in parts for slot in part]
         used = [slot for slot in slots if len(slot.flats)]
-        if not self.inputs or (self.copies and not used):
+        if not used:
             return []
         if self.copies and len(used) == 1:
             panel, flat = self.inputs[used[0].panel], int(used[0].flats[0])
@@ -216,7 +243,7 @@ class Scene:
                 [self._pick(*s) for s in zip(panels, terms, strict=True)] if terms else parts[0]
             )
             return formula.products(factors, slots[len(panels) :])
-        if isinstance(family, Lanes) and used and self.result:
+        if self.lanes is not None and self.result:
             own = np.flatnonzero(used[0].flats == flatten(one(index), self.result.shape))
             return formula.lane(used, int(own[0])) if len(own) else formula.call(used)
         if family is None or isinstance(family, Everything):

@@ -11,40 +11,37 @@ import numpy as np
 
 from tensorviz.ops import picks
 from tensorviz.ops.families import (
-    Assignment,
     Contraction,
     Elementwise,
-    Indexing,
-    Lanes,
     Movement,
     Reduction,
-    Reshape,
     Reversed,
     Scan,
     Scatter,
     Shape,
-    Transpose,
     Windows,
 )
 from tensorviz.tracing.values import Value
 from tensorviz.widgets.lesson.colours import (
+    axis_colours,
     inherited_colours,
     lane_colours,
     moved,
     position_colours,
 )
+from tensorviz.widgets.lesson.moves import memory_notes, movement_rule
 from tensorviz.widgets.lesson.panel import Panel, fits
 from tensorviz.widgets.lesson.scene import Scene, einsum_spec
 from tensorviz.widgets.lesson.spans import Line, Span, shape_spans
 
 __all__ = ["Staging", "alignment", "operand_shapes", "stage"]
 
-_AXIS_COLOURS = ("series-0", "series-1", "series-3", "series-2", "alarm-ink", "warn-ink")
 _ALONG = "series-3"
 _LANE_NOTES = {
     "softmax": "Each lane {along} becomes positive numbers that add up to 1.",
     "log_softmax": "Each lane {along} becomes the logarithms of numbers that add up to 1.",
     "normalize": "Each lane {along} is rescaled by its own statistics.",
+    "batch_norm": "Each channel is rescaled by its statistics over the batch.",
 }
 
 
@@ -105,7 +102,7 @@ def stage(scene: Scene) -> Staging:
     staging.shapes = [*given, " → " if given else "", *shape_spans(result.shape, result.styles)]
     if scene.step.phase == "backward":
         staging.notes.append(
-            "This is a backward step: it carries the gradient back through the marked code."
+            "A backward step: it is one part of the chain rule for the marked code."
         )
     return staging
 
@@ -137,18 +134,20 @@ def alignment(panels: Sequence[Panel]) -> list[tuple[str, list[Span]]]:
 def _stage(family: object, scene: Scene, result: Panel) -> Staging:
     if not scene.inputs or (scene.wiring and not scene.parts):
         return Staging("a new tensor: no element of another goes into it.")
+    if scene.lanes is not None:
+        return _mixing(scene.lanes, scene, result)
     if scene.copies:
         return Staging("no number changes: the elements are laid along new or longer axes.")
     if scene.relation is None:
         return Staging(f"`{scene.step.op}` has no rule here, so any element may feed any other.")
-    return Staging(f"point at an element to see what `{scene.step.op}` made it from.")
+    return Staging(f"point at an element to see what `{scene.verb}` made it from.")
 
 
 @_stage.register
 def _broadcasting(family: Elementwise, scene: Scene, result: Panel) -> Staging:
     tensors = [panel for panel in scene.inputs if panel.shape and scene.broadcasts(panel)]
     stretched = [panel for panel in tensors if panel.shape != result.shape]
-    memory = _memory(scene) if scene.copies else []
+    memory = memory_notes(scene) if scene.copies else []
     if not stretched:
         scalar = result.shape and any(not panel.shape for panel in scene.inputs)
         also = ", and a scalar meets them all" if scalar else ""
@@ -210,15 +209,14 @@ def _scanning(family: Scan, scene: Scene, result: Panel) -> Staging:
     return Staging(f"the shape stays, and along {along} each element takes in all {side} it.")
 
 
-@_stage.register
-def _mixing(family: Lanes, scene: Scene, result: Panel) -> Staging:
-    source = _main(scene, family.shapes[0])
-    if source is None or not family.axes:
+def _mixing(axes: Shape, scene: Scene, result: Panel) -> Staging:
+    source = scene.family and _main(scene, scene.family.shapes[0])
+    if source is None or not axes:
         return Staging("each element depends on a whole group of others.")
-    _colour_lanes(source, family.axes, scene)
+    _colour_lanes(source, axes, scene)
     if result.shape == source.shape:
         result.fills, result.styles = source.fills, source.styles
-    along = f"along {_axes(family.axes, source)}"
+    along = f"along {_axes(axes, source)}"
     note = _LANE_NOTES.get(scene.means) if scene.output == 0 else None
     notes = [note.format(along=along)] if note else []
     return Staging(f"each element depends on its whole lane {along}.", notes)
@@ -227,7 +225,7 @@ def _mixing(family: Lanes, scene: Scene, result: Panel) -> Staging:
 @_stage.register
 def _contracting(family: Contraction, scene: Scene, result: Panel) -> Staging:
     order = [*family.result[-2:], *family.summed, *family.result[:-2]]
-    colours = {label: _AXIS_COLOURS[i % len(_AXIS_COLOURS)] for i, label in enumerate(order)}
+    colours = dict(zip(order, axis_colours(len(order)), strict=True))
     panels = [*scene.parts[0][1], result]
     spelt = any(isinstance(argument, str) for argument in scene.step.args)
     direct = [panel.shape for panel in panels] == [*family.shapes, family.shape]
@@ -264,7 +262,7 @@ def _moving(family: Movement, scene: Scene, result: Panel) -> Staging:
             for number, panel in enumerate(slots):
                 panel.fills = position_colours(panel.shape, number, len(slots))
         result.fills = moved(family, [panel.fills or [] for panel in slots])
-    return Staging(_movement_rule(family, scene, result), _memory(scene))
+    return Staging(movement_rule(family, scene, result), memory_notes(scene))
 
 
 @_stage.register
@@ -290,9 +288,9 @@ def _sliding(family: Windows, scene: Scene, result: Panel) -> Staging:
         if fits(replace(source, pads=pads).drawn):
             source.pads, source.pad_label = pads, "" if picks(scene.step.name) else "0"
     sums = dict.fromkeys(
-        f"({slide.length} + {sum(slide.pads)} − {slide.reach}) // {slide.stride} + 1 = {slide.places}"
-        for slide in moving
-        if slide.fitting(sum(slide.pads)) == slide.places
+        f"({s.length} + {sum(s.pads)} − {s.reach}) // {s.stride} + 1 = {s.places}"
+        for s in moving
+        if s.fitting(sum(s.pads)) == s.places
     )
     fit = "Along an axis, (length + padding − span) // stride + 1 windows fit"
     notes = [f"{fit}: {_listed([*sums])}."] if sums else []
@@ -316,53 +314,6 @@ def _reversing(family: Reversed, scene: Scene, result: Panel) -> Staging:
 @_stage.register
 def _scattering(family: Scatter, scene: Scene, result: Panel) -> Staging:
     return Staging("each element goes where its index says, and those that meet are combined.")
-
-
-def _movement_rule(family: Movement, scene: Scene, result: Panel) -> str:
-    source = scene.parts[0][1][0]
-    if isinstance(family, Reshape):
-        fastest = "last" if family.order == "C" else "first"
-        count = prod(family.shape)
-        return (
-            f"the same {count} elements in the same order, counted with the {fastest} axis fastest."
-        )
-    if isinstance(family, Transpose) and source.shape == family.shapes[0]:
-        source.styles = [_AXIS_COLOURS[i % len(_AXIS_COLOURS)] for i in range(len(source.shape))]
-        result.styles = [source.styles[axis] for axis in family.axes]
-        return f"the axes are taken in the order {family.axes}."
-    if isinstance(family, Indexing):
-        if family.basic:
-            return "an integer drops its axis, a slice keeps it, and `None` adds one of length 1."
-        return "index arrays pick elements one by one, and give the result their own shape."
-    if isinstance(family, Assignment):
-        return "the chosen places are overwritten, and the shape stays."
-    if scene.means == "concatenate":
-        if all(len(shape) < len(result.shape) for shape in family.shapes):
-            return "the operands are stacked along a new axis."
-        return "the operands are joined along one axis, and must agree on all the others."
-    if scene.means == "pad":
-        return "a border is added, and the elements keep their order inside it."
-    return "no number changes: each element is copied to its new place."
-
-
-def _memory(scene: Scene) -> list[str]:
-    """Say whether the result is a view, if the framework tells."""
-    result = scene.step.outputs[scene.output]
-    if result.strides is None or not result.shape or not scene.step.inputs:
-        return []
-    for label, value in zip(scene.notation.inputs, scene.step.inputs, strict=True):
-        if value.strides is not None and value.buffer == result.buffer:
-            if scene.means == "assign" and value is scene.step.inputs[0]:
-                return [f"In place: `{label}` changes, and so does every view of it."]
-            return [
-                f"A view: it shares the memory of `{label}`. Strides, in elements: "
-                f"{_strides(value)} → {_strides(result)}."
-            ]
-    return [f"A copy: it has memory of its own. Strides, in elements: {_strides(result)}."]
-
-
-def _strides(value: Value) -> Shape:
-    return tuple(stride // value.dtype.itemsize for stride in value.strides or ())
 
 
 def _main(scene: Scene, shape: Shape) -> Panel | None:

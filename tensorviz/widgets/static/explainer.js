@@ -15,6 +15,7 @@ import { createScene } from "./lesson-scene.js";
  * @property {number} step
  * @property {number[] | null} selected
  * @property {string | null} predict
+ * @property {number[]} inner Steps in which a framework only rearranges operands.
  * @property {string[]} notes
  * @property {Record<number, string[]>} steps The keys of the results of each step at hand.
  * @property {Record<string, import("./lesson-scene.js").SceneData>} scenes
@@ -49,8 +50,8 @@ export function mount(root, { state, ask, model, signal }) {
 
   const source = h("div.tv-lesson-source");
   const position = h("span.tv-lesson-position");
-  const back = button("‹", "The step before (←)", () => leave(step - 1));
-  const forward = button("›", "The next step (→)", () => leave(step + 1));
+  const back = button("‹", "The step before (←)", () => leave(next(step, -1)));
+  const forward = button("›", "The next step (→)", () => leave(next(step, 1)));
   const player = button("▶ play", "Play the lesson (space)", togglePlay);
   const modes = ["shape", "value"].map((mode) =>
     button(mode, `Hide each result, and ask for ${mode === "shape" ? "its shape" : "one value"}`, () => {
@@ -60,9 +61,14 @@ export function mount(root, { state, ask, model, signal }) {
       sync();
     }),
   );
+  let skipped = new Set(state.inner);
+  const unfolder = button("every op", "Also stop where the framework only rearranges operands", () => {
+    skipped = new Set(skipped.size ? [] : state.inner);
+    draw();
+  });
   const controls = h(
     "div.tv-lesson-controls",
-    h("div.tv-row", back, position, forward, player),
+    h("div.tv-row", state.inner.length > 0 && unfolder, back, position, forward, player),
     h("div.tv-row", h("span.tv-muted", "predict"), modes, model && button("save", "Save the lesson as one HTML file", save)),
   );
   const body = h("div");
@@ -71,6 +77,14 @@ export function mount(root, { state, ask, model, signal }) {
   fill(root, lesson);
 
   const currentKey = () => steps[step]?.[output];
+  const isLast = (/** @type {number} */ number) => next(number, 1) >= state.count;
+
+  /** @type {(number: number, direction: number) => number} */
+  function next(number, direction) {
+    do number += direction;
+    while (skipped.has(number));
+    return number;
+  }
 
   function draw() {
     drawing.abort();
@@ -79,7 +93,8 @@ export function mount(root, { state, ask, model, signal }) {
     const options = { signal: drawing.signal, width: root.clientWidth || 1000 };
     fill(position, `step ${step + 1} of ${state.count}`);
     const focused = lesson.contains(document.activeElement);
-    [back.disabled, forward.disabled] = [step === 0, step === state.count - 1];
+    [back.disabled, forward.disabled] = [next(step, -1) < 0, isLast(step)];
+    unfolder.setAttribute("aria-pressed", String(!skipped.size));
     modes.forEach((mode) => mode.setAttribute("aria-pressed", String(mode.textContent === predict)));
     fill(player, playing ? "■ stop" : "▶ play");
     scene = null;
@@ -204,13 +219,13 @@ export function mount(root, { state, ask, model, signal }) {
     /** @type {import("./lesson-scene.js").Wait} */
     const wait = (ms) =>
       new Promise((resolve) => setTimeout(() => resolve(playing === run && !signal.aborted), ms));
-    for (let number = step === state.count - 1 ? 0 : step; run; number++) {
+    for (let number = isLast(step) ? next(-1, 1) : step; run; number = next(number, 1)) {
       await go(number);
       sync();
       scene?.move();
       if (!still()) await scene?.tour(wait);
       // A question waits for its answer.
-      if (!scene || number === state.count - 1 || !(await wait(PAUSE_MS))) break;
+      if (!scene || isLast(number) || !(await wait(PAUSE_MS))) break;
     }
     if (playing === run) playing = null;
     fill(player, playing ? "■ stop" : "▶ play");
@@ -231,10 +246,10 @@ export function mount(root, { state, ask, model, signal }) {
     if (target instanceof HTMLInputElement || altKey || ctrlKey || metaKey) return;
     if (key === " " && target instanceof HTMLButtonElement) return;
     const action = {
-      ArrowLeft: () => leave(step - 1),
-      ArrowRight: () => leave(step + 1),
-      Home: () => leave(0),
-      End: () => leave(state.count - 1),
+      ArrowLeft: () => leave(next(step, -1)),
+      ArrowRight: () => leave(next(step, 1)),
+      Home: () => leave(next(-1, 1)),
+      End: () => leave(next(state.count, -1)),
       ArrowUp: () => shiftPin(-1),
       ArrowDown: () => shiftPin(1),
       Escape: () => togglePin(null),

@@ -144,7 +144,8 @@ export function createPanel(data, { signal, cell, rulers = true, onHover, onClic
     if (!grid || !shown) return;
     const { flats, faint } = shown;
     const [on, framed] = [new Set(lit), new Set(frame)];
-    const [tint, ink] = [token(`tint-${data.tint}`), token("ink")];
+    // Lit cells are pale in both themes, so their frame cannot take the text's colour.
+    const [tint, ink] = [token(`tint-${data.tint}`), token("ramp-high")];
     grid.highlight(
       indices.map((index, at) => {
         const flat = flats[at];
@@ -154,7 +155,7 @@ export function createPanel(data, { signal, cell, rulers = true, onHover, onClic
           indices: [index],
           fill: own ?? (on.has(flat) ? tint : undefined),
           bold: on.has(flat) && !faint[at],
-          faint: Boolean((faint[at] && !outlined) || (dim && own && !on.has(flat))),
+          faint: Boolean((faint[at] && !(outlined && flat >= 0)) || (dim && own && !on.has(flat))),
           outline: outlined ? ink : undefined,
           label: asked === undefined ? undefined : flat === asked ? "?" : "",
         };
