@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tensorviz.ops import meaning
 from tensorviz.ops.call import Operand
 from tensorviz.tracing.history import History
@@ -18,6 +20,7 @@ __all__ = ["Notation", "Term", "abridge", "assigned_name", "notation_of"]
 
 _LONGEST_LABEL = 28
 _LONGEST_PARSED = 2000
+_MOST_VIEWS = 4
 _OPERATORS: dict[type, tuple[str, str]] = {
     ast.Add: ("add", "+"),
     ast.Sub: ("subtract", "-"),
@@ -40,7 +43,8 @@ _OPERATORS: dict[type, tuple[str, str]] = {
     ast.NotEq: ("not_equal", "!="),
 }
 _SYMBOLS = dict(_OPERATORS.values())
-_NAMESPACES = {"np", "numpy", "torch", "F", "nn", "jax", "jnp", "lax", "math", "scipy"}
+_NAMESPACES = {"np", "numpy", "xp", "torch", "th", "F", "nn", "jax", "jnp", "lax", "math", "scipy"}
+_DOTTED = re.compile(r"[\w.]+")
 _ASSIGNMENT = re.compile(r"(?:^|[;:])\s*([\w.]+)\s*=\s*$")
 _END_OF_STATEMENT = re.compile(r"\s*(?:[#;].*)?")
 
@@ -159,16 +163,27 @@ def _arguments(step: Step, tree: ast.AST) -> list[ast.expr]:
             same = name.strip("_") in (step.op.strip("_"), meaning(step.name))
             if not (same or verbatim) or any(isinstance(each, ast.Starred) for each in arguments):
                 return []
-            if isinstance(function, ast.Attribute) and _is_method(step, function, len(arguments)):
-                return [function.value, *arguments]
-            return arguments if not verbatim or len(arguments) == len(step.args) else []
+            return _call_arguments(step, function, arguments)
     return []
 
 
-def _is_method(step: Step, function: ast.Attribute, count: int) -> bool:
+def _call_arguments(step: Step, function: ast.expr, arguments: list[ast.expr]) -> list[ast.expr]:
+    """Put a method's receiver first. Give nothing if it is unclear whether there is one."""
+    extra = len(step.args) - len(arguments)
     if step.name.startswith("numpy."):
-        return len(step.args) == count + 1
-    return ast.unparse(function).partition(".")[0] not in _NAMESPACES and len(step.args) > count
+        if isinstance(function, ast.Attribute) and extra == 1:
+            return [function.value, *arguments]
+        return [] if extra else arguments
+    if not isinstance(function, ast.Attribute):
+        return arguments
+    owner = ast.unparse(function.value)
+    if owner == "self" or (_DOTTED.fullmatch(owner) and owner.partition(".")[0] in _NAMESPACES):
+        return arguments
+    if extra > 0:
+        return [function.value, *arguments]
+    # A framework may gather the other arguments into a list, or move them into keywords.
+    is_method = hasattr(np.ndarray, function.attr) or any(map(_is_number, arguments[:1]))
+    return [function.value] if is_method else []
 
 
 def _is_number(node: ast.expr) -> bool:
@@ -207,10 +222,17 @@ def _target(step: Step, tree: ast.AST) -> str:
 
 
 def _name(value: Value, user: Step, history: History | None) -> str:
-    maker = history.maker(value) if history is not None else None
-    if value.name or maker is None or maker.hidden:
-        return value.name.rpartition(f"{user.module}.")[2] if user.module else value.name
-    return "grad" if maker.phase == "backward" else f"{maker.op}(…)"
+    """Give a tensor's own name or else its maker's, looking through views of the same shape."""
+    for _ in range(_MOST_VIEWS):
+        if value.name:
+            return value.name.rpartition(f"{user.module}.")[2] if user.module else value.name
+        maker = history.maker(value) if history is not None else None
+        if maker is None or (maker.hidden and [v.shape for v in maker.inputs] != [value.shape]):
+            break
+        if not maker.hidden:
+            return "grad" if maker.phase == "backward" else f"{maker.op}(…)"
+        (value,) = maker.inputs
+    return ""
 
 
 def _term(argument: Any, labels: list[str]) -> Term | None:

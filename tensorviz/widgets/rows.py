@@ -1,5 +1,6 @@
 """What each row of the debugger's list says, as `static/steps.js` takes it."""
 
+import re
 from collections.abc import Container
 
 from tensorviz.tracing.steps import Step
@@ -65,7 +66,7 @@ def _step_row(step: Step) -> Json:
     op = step.op.strip("_")
     if step.phase == "backward":
         op = f"∇ {op}"
-    elif step.name.startswith("numpy.") or op in text or f" {notation_of(step).symbol} " in text:
+    elif step.name.startswith("numpy.") or _is_spelt(step, op, text):
         op = ""
     elif step.module:
         op = f"{module_path(step.module)[-1]} {op}"
@@ -76,3 +77,8 @@ def _step_row(step: Step) -> Json:
         "title": " · ".join(filter(None, [step.place.title, step.module, text])),
         "shape": "×".join(map(str, step.outputs[0].shape)) if step.outputs else "",
     }
+
+
+def _is_spelt(step: Step, op: str, text: str) -> bool:
+    symbol = notation_of(step).symbol
+    return op in re.findall(r"\w+", text) or bool(symbol and symbol in text and not step.module)

@@ -1,5 +1,7 @@
 """The labels and the excerpt that are read from the user's source."""
 
+import importlib
+
 import numpy as np
 import pytest
 
@@ -33,6 +35,34 @@ def steps_of(source):
 def test_labels_come_from_the_source(source, inputs, symbol, output):
     notation = notation_of(steps_of(source)[-1])
     assert (notation.inputs, notation.symbol, notation.outputs) == (inputs, symbol, [output])
+
+
+@pytest.mark.parametrize("package", ["torch", "jax.numpy"])
+@pytest.mark.parametrize(
+    ("source", "inputs"),
+    [
+        ("a.T.reshape(3, 2)", ["a.T"]),
+        ("shape = (6,); a.reshape(shape)", ["a"]),
+        ("xp.exp(a)", ["a"]),
+        ("xp.exp(a).cumsum(0)", ["xp.exp(a)"]),
+        ("2 * a", ["a"]),
+        ("b - a", ["b", "a"]),
+    ],
+)
+def test_frameworks_get_their_labels_from_the_source(package, source, inputs):
+    xp = importlib.import_module(package)
+    steps = traced_source(source, xp=xp, a=xp.ones((3, 2)), b=xp.ones((3, 2))).steps
+    labels = notation_of(steps[-1], steps).inputs
+    # PyTorch spells a reshape as other ops, whose operands are named after their makers.
+    renamed = package == "torch" and "reshape" in source and labels[0].endswith("(…)")
+    assert labels == inputs or renamed
+
+
+def test_a_methods_argument_is_never_taken_for_its_receiver():
+    import torch
+
+    steps = traced_source("n = 4; x.expand(n, 2, n); x.permute(1, 0)", x=torch.ones(2, 4)).steps
+    assert [notation_of(step, steps).inputs for step in steps] == [["x"], ["x"]]
 
 
 def test_a_constant_keeps_its_side():

@@ -42,9 +42,9 @@ import { createGrid } from "./grid.js";
 const CELL = 38;
 const LARGEST_CELL = 50;
 const LETTER = 6;
-const SQUEEZE = 0.85;
+const SQUEEZE = 0.8;
 const CAPTION = 96;
-const SIGN = 30;
+const SIGN = 26;
 const RULER = 24;
 
 /**

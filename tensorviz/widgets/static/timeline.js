@@ -19,7 +19,7 @@ const PAD = 5;
 const STRIP = 4;
 const AXIS = 44;
 const WIDEST_BAR = 3;
-const WIDEST_GAP = 4;
+const HANDLED = 1;
 const MARKS = ["", "masked", "posinf", "nan"];
 
 /**
@@ -90,7 +90,9 @@ export function createTimeline(data, { signal, onPick }) {
     for (const [at, height] of envelope.entries()) {
       if (Number.isNaN(height)) continue;
       const x = AXIS + (at + 0.5) * bin;
-      context[at - last > WIDEST_GAP ? "moveTo" : "lineTo"](x, top(height));
+      // A line across steps that have no finite value would show a trend that is not there.
+      const broken = levels.subarray(last + 1, at).some((level) => level > HANDLED);
+      context[broken ? "moveTo" : "lineTo"](x, top(height));
       last = at;
       if (bin > 6) context.fillRect(x - 1.5, top(height) - 1.5, 3, 3);
     }
