@@ -145,16 +145,10 @@ def _arguments(step: Step, tree: ast.AST) -> list[ast.expr]:
             same = _OPERATORS.get(type(op), "?")[0] == meaning(step.name)
             if not same or step.op.lstrip("_").startswith("rsub"):
                 return []
-            both = all(isinstance(argument, Operand) for argument in step.args[:2])
-            return (
-                [a, b]
-                if verbatim or both
-                else [b, a]
-                if _is_number(a)
-                else [a, b]
-                if _is_number(b)
-                else []
-            )
+            if verbatim or all(isinstance(argument, Operand) for argument in step.args[:2]):
+                return [a, b]
+            # Only one side is a tensor, and it may come first or second.
+            return [b, b] if _is_number(a) else [a, a] if _is_number(b) else []
         case ast.Subscript(owner, key) if verbatim:
             return [owner, key]
         case ast.UnaryOp(_, owner) | ast.Attribute(owner):
