@@ -154,7 +154,8 @@ class Trace:
                     starts.setdefault(label, (tensor, first))
         found: dict[Label, Origin] = {}
         for label, start in starts.items():
-            origin = walk(self.steps, *start, partial(_steer, shares, label))
+            rivals = sum(other.kind == label.kind for other in starts) > 1
+            origin = walk(self.steps, *start, partial(_steer, shares, label) if rivals else None)
             if origin and self._matters(origin, None):
                 true_label = Label.of(origin.step, origin.kind)
                 if true_label == label or true_label not in found:

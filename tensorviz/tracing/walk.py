@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorviz.core.errors import NotKeptError
 from tensorviz.ops import picks, remark
-from tensorviz.ops.call import Diagnosis, Index, Indices, Mask, Relation
+from tensorviz.ops.call import Diagnosis, Index, Indices, Mask, Operand, Relation
 from tensorviz.tracing.history import DroppedStep, History, Sketch
 from tensorviz.tracing.origin import Hop, Origin
 from tensorviz.tracing.steps import AliasStep, InputStep, OpaqueStep, Step, UnseenStep
@@ -23,7 +23,10 @@ Steer = Callable[[Value], Mask | None]
 _MOST_DOUBTS = 3
 _MOST_LISTED_SOURCES = 2**16
 _LONGEST_LEAD = 12
-_ARITHMETIC = {f"numpy.{name}" for name in ("add", "subtract", "multiply", "divide")}
+_ARITY = {
+    f"numpy.{ufunc.__name__}": ufunc.nin
+    for ufunc in (np.add, np.subtract, np.multiply, np.divide, np.negative, np.exp, np.tanh)
+}
 _INDEXING = ("numpy.getitem", "numpy.setitem")
 
 
@@ -42,8 +45,8 @@ def walk(
     origin = None
     while step := history.maker(tensor):
         hops.append(Hop(step, tensor, index, element))
-        if only := _only_source(step, tensor, index):
-            tensor = only
+        if steer is None and (passed := _in_line(step, tensor, index)):
+            tensor = passed
             continue
         relation = step.known_relation(_position(step, tensor))
         source = bad_source(hops[-1], relation, kind, steer)
@@ -60,17 +63,18 @@ def walk(
     return dataclasses.replace(origin, path=(*path, origin.birth), doubts=(*doubts, *origin.doubts))
 
 
-def _only_source(step: Step, tensor: Value, index: Index) -> Value | None:
-    """Spare the rules where one operand of `+ - * /` is NaN: long paths are mostly such hops."""
-    if step.name not in _ARITHMETIC or type(step) is not Step or step.kwargs or len(step.args) > 2:
+def _in_line(step: Step, tensor: Value, index: Index) -> Value | None:
+    """Spare the rules where plain arithmetic passed a NaN straight on, as most of a path does."""
+    if _ARITY.get(step.name) != len(step.args) or type(step) is not Step or step.kwargs:
         return None
-    bad = [value for value in step.inputs if not value.finite]
-    if len(bad) != 1 or bad[0].shape != tensor.shape or bad[0].data is None:
-        return None
-    if any(type(x) in (list, tuple) for x in step.args):
-        return None
-    element = bad[0].at(index)
-    return bad[0] if element != element else None
+    for argument in step.args:
+        if type(argument) is Operand:
+            value = step.inputs[argument.position]
+            if value.shape == tensor.shape and value.data is not None:
+                element = value.at(index)
+                if element != element:
+                    return value
+    return None
 
 
 def bad_source(
