@@ -42,6 +42,19 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--no-browser", action="store_true", help="only print the address")
     demo.set_defaults(command=_demo)
 
+    show = commands.add_parser("show", help="list the tensors in a file, or compare two files")
+    show.add_argument("file", metavar="FILE")
+    show.add_argument("other", nargs="?", metavar="REFERENCE", help="compare with this file")
+    show.add_argument("--json", action="store_true", help="print JSON")
+    for what in "NaN", "Inf", "difference":
+        flag = f"--fail-on-{what.lower()}"
+        show.add_argument(flag, action="store_true", help=f"exit with 1 on any {what}")
+    show.add_argument("--rtol", type=float, help="the relative tolerance of a comparison")
+    show.add_argument("--atol", type=float, help="the absolute tolerance of a comparison")
+    show.add_argument("--limit", type=int, default=100, help="indices for each tensor in JSON")
+    show.add_argument("--dtype", help="the type of bytes that NumPy saved, such as bfloat16")
+    show.set_defaults(command=_show)
+
     trace = commands.add_parser(
         "trace", help="run a script, and exit with 1 if it leaves a NaN or Inf"
     )
@@ -84,6 +97,15 @@ def _tour() -> bytes:
     shipped = importlib.resources.files("tensorviz") / "tour.ipynb"
     source = shipped if shipped.is_file() else Path(__file__).parents[1] / "examples" / "tour.ipynb"
     return source.read_bytes()
+
+
+def _show(options: argparse.Namespace) -> int:
+    from tensorviz.listing import show_files
+
+    try:
+        return _FOUND * show_files(options)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
 
 
 def _trace(options: argparse.Namespace) -> int:

@@ -83,6 +83,7 @@ class Surveyor:
         self._tallies = {kind: Tally(source.shape) for kind in BASIC_KINDS}
         self._visits: list[Visit[Any]] = []
         self._lock = threading.Lock()
+        self._whole: Survey | None = None
 
     def run(self) -> Survey:
         """Read the whole tensor."""
@@ -103,14 +104,18 @@ class Surveyor:
                     self._tallies[kind].add(hits)
         with self._lock:
             summary, extremes = self._merged()
-            return _finished(summary, self._tallies, extremes)
+            self._whole = _finished(summary, self._tallies, extremes)
+            return self._whole
 
     def so_far(self) -> Survey:
         """Give what has been read until now. It names no pattern, as the rest may break one."""
         with self._lock:
+            if self._whole:
+                return self._whole
             summary, _ = self._merged()
             tallies = copy.deepcopy(self._tallies)
-            unread = summary.size - sum(visit.size for visit in self._visits)
+            # Until the findings are in, even a scan of every block is not finished.
+            unread = max(summary.size - sum(visit.size for visit in self._visits), 1)
         locations = {
             kind: Locations(kind, tally.shape, tally.count, first_indices(tally, _LISTED), ())
             for kind, tally in tallies.items()

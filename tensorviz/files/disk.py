@@ -14,9 +14,9 @@ from io import FileIO
 from pathlib import Path
 from typing import Any, Self
 
-from tensorviz.core.errors import TensorvizError
+from tensorviz.core.errors import MissingPackageError, TensorvizError
 
-__all__ = ["BadFileError", "File", "blaming", "library"]
+__all__ = ["BadFileError", "File", "MissingFileError", "blaming", "library"]
 
 
 class BadFileError(TensorvizError, OSError, ValueError):
@@ -28,10 +28,6 @@ class BadFileError(TensorvizError, OSError, ValueError):
 
 class MissingFileError(BadFileError, FileNotFoundError):
     """A file does not exist."""
-
-
-class MissingPackageError(TensorvizError, ImportError):
-    """A format needs a package that is not installed."""
 
 
 @dataclass(frozen=True)

@@ -61,17 +61,16 @@ class FileTensor(Source):
         return f"<{self.dtype_name} [{shape}] · {bytes_text(self.nbytes)} on disk>"
 
 
-@dataclass(frozen=True, repr=False)
 class Other:
     """A member that is not a tensor, and is left unread."""
 
-    description: str
+    def __init__(self, description: str) -> None:
+        self.description = description
 
     def __repr__(self) -> str:
         return f"<{self.description}>"
 
 
-@dataclass(frozen=True, repr=False)
 class Unreadable(Other):
     """A member that may hold numbers. It counts as a tensor, so that no check passes it over."""
 

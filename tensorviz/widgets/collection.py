@@ -1,7 +1,8 @@
 """A nested collection or a model, as a table of its tensors."""
 
+import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,8 +13,12 @@ from tensorviz.core.errors import BadTypeError, TensorvizError
 from tensorviz.core.kinds import WORDS, Kind
 from tensorviz.core.leaves import leaves
 from tensorviz.core.locate import locate
+from tensorviz.core.progress import each
+from tensorviz.core.source import Source
 from tensorviz.core.summary import Summary, summary
 from tensorviz.core.text import bytes_text, shape_text
+from tensorviz.files.members import Archive, Other
+from tensorviz.widgets.background import Job, can_wait, for_a_widget
 from tensorviz.widgets.cells import KINDS
 from tensorviz.widgets.overview import statistics
 from tensorviz.widgets.presenter import Presenter, request
@@ -35,21 +40,47 @@ _CHANGED = "The tensors have changed since they were shown. The table has been r
 
 @dataclass(frozen=True)
 class Row:
-    """A leaf of a collection: its summary, or why it has none."""
+    """A leaf of a collection: its summary, or why it has none, or the source that awaits a scan."""
 
     path: str
     leaf: object
     summary: Summary | None = None
     remark: str = ""
+    waiting: Source | None = None
+    where: str = ""
 
     @classmethod
     def of(cls, path: str, leaf: object) -> "Row":
+        """Read no more than the header."""
         if not is_tensor(leaf):
-            return cls(path, leaf, remark=f"not a tensor: {type(leaf).__name__}")
+            what = leaf.description if isinstance(leaf, Other) else type(leaf).__name__
+            return cls(path, leaf, remark=f"not a tensor: {what}")
         try:
-            return cls(path, leaf, summary(leaf))
+            return cls(path, leaf, waiting=adapt(leaf))
         except TensorvizError as error:
             return cls(path, leaf, remark=str(error))
+
+    def scanned(self, located: bool = False) -> "Row":
+        """Read the values, and if `located`, say where the bad ones are."""
+        try:
+            row = Row(self.path, self.leaf, summary(self.waiting))
+            return (
+                replace(row, where=str(locate(self.waiting))) if located and row.severity else row
+            )
+        except TensorvizError as error:
+            return Row(self.path, self.leaf, remark=str(error))
+
+    @property
+    def is_unreadable(self) -> bool:
+        """Whether it is a tensor whose values could not be read."""
+        return bool(self.remark) and is_tensor(self.leaf)
+
+    @property
+    def note(self) -> str:
+        """What to say of it in place of a summary."""
+        if (source := self.waiting) is None:
+            return self.remark
+        return f"{source.dtype_name} [{shape_text(source.shape)}] · not scanned yet"
 
     @property
     def severity(self) -> int:
@@ -58,18 +89,26 @@ class Row:
         return 0 if found is None else 2 if found.nan else int(found.count("inf") > 0)
 
     def payload(self) -> Json:
-        if (found := self.summary) is None:
+        if (about := self.summary or self.waiting) is None:
             return {"path": self.path, "remark": self.remark}
+        shape = shape_text(about.shape)
+        header = {"path": self.path, "dtype": about.dtype_name, "shape": shape, "size": about.size}
+        if (found := self.summary) is None:
+            return header | {"waiting": True}
         bars = histogram(found, _BINS).counts if found.finite else np.zeros(0)
         return {
-            "path": self.path,
-            "dtype": found.dtype_name,
-            "shape": shape_text(found.shape),
-            "size": found.size,
+            **header,
             **{kind: found.count(kind) for kind in KINDS},
             **dict(statistics(found)),
             "bars": np.ceil(bars * 255 / bars.max(initial=1)).astype(np.uint8),
         }
+
+
+def _scan(rows: list[Row], chosen: dict[int, Source], located: bool) -> None:
+    def scan(number: int) -> None:
+        rows[number] = rows[number].scanned(located)
+
+    each(scan, list(chosen), [source.nbytes for source in chosen.values()])
 
 
 class Collection(Presenter):
@@ -78,7 +117,7 @@ class Collection(Presenter):
     entry = "collection.js"
 
     def __init__(self, obj: object, *, name: str | None = None) -> None:
-        self.name = str(name or type(obj).__name__)
+        self.name = str(name or (obj.path.name if isinstance(obj, Archive) else type(obj).__name__))
         found = leaves(obj, others=True)
         if len(found) == 1 and found[0][1] is obj:
             adapt(obj)  # Neither a tensor nor a container: this says why.
@@ -87,40 +126,64 @@ class Collection(Presenter):
                 f"Cannot show this {type(obj).__name__}: it holds no tensor, only such things as "
                 f"a {type(found[0][1]).__name__}. Pass a tensor, or a collection with one in it."
             )
-        self.rows = [Row.of(path, leaf) for path, leaf in found]
         self._viewer: Viewer | None = None
+        self._job: Job | None = None
+        self._read(found)
+
+    def _read(self, found: list[tuple[str, object]]) -> None:
         self._text = ""
+        self.rows = self._latest = [Row.of(path, leaf) for path, leaf in found]
+        sources = {number: row.waiting for number, row in enumerate(self.rows) if row.waiting}
+        later = {number: source for number, source in sources.items() if can_wait(source)}
+        _scan(self.rows, {n: source for n, source in sources.items() if n not in later}, False)
+        if later:
+            self._job = Job(self, functools.partial(_scan, self._latest, later, True))
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        """Take the rows as they now are, so that the job changes nothing while they are drawn."""
+        running = bool(self._job and self._job.running)
+        self.rows, self._text, self._partial = list(self._latest), "", ""
+        if self._job and (waiting := [row.waiting.size for row in self.rows if row.waiting]):
+            done = sum(row.summary.size for row in self.rows if row.summary)
+            self._partial = self._job.report(done / max(done + sum(waiting), 1))
+        self._scanning = running and bool(self._partial)
 
     def about(self) -> str:
         """Give the number of tensors, of their elements and of their bytes."""
-        found = [row.summary for row in self.rows if row.summary is not None]
-        elements = sum(each.size for each in found)
-        size = bytes_text(sum(each.size * each.dtype.itemsize for each in found))
-        return f"{len(found)} tensor{'s' * (len(found) != 1)} · {elements} elements · {size}"
+        found = [about for row in self.rows if (about := row.summary or row.waiting)]
+        elements = sum(about.size for about in found)
+        size = bytes_text(sum(about.size * about.dtype.itemsize for about in found))
+        text = f"{len(found)} tensor{'s' * (len(found) != 1)} · {elements} elements · {size}"
+        unreadable = sum(row.is_unreadable for row in self.rows)
+        return text + f" · {unreadable} more could not be read" * bool(unreadable)
 
     def verdict(self) -> str:
         """Say how many tensors are bad."""
         bad = sum(row.severity > 0 for row in self.rows)
-        return f"{bad} with NaN or Inf" if bad else "no NaN or Inf"
+        text = f"{bad} with NaN or Inf" if bad else "no NaN or Inf"
+        return text + " so far (partial)" * bool(self._partial)
 
     def text(self) -> str:
         # Kept, because it locates NaNs in tensors that may go on to change.
-        self._text = self._text or self._describe()
+        self._text = self._text or self.describe()
         return self._text
 
-    def _describe(self) -> str:
+    def describe(self, every: bool = False) -> str:
+        """Give the table as text. Unless `every`, a long one is cut short."""
         rows = self._worst_first()
-        shown = rows[: max(_LINES_OF_TEXT, sum(row.severity > 0 for row in rows))]
+        notable = sum(row.severity > 0 or row.is_unreadable for row in rows)
+        shown = rows if every else rows[: max(_LINES_OF_TEXT, notable)]
         width = min(max((len(row.path) for row in shown), default=0), 48)
         lines = [f"{self.name}: {self.about()} · {self.verdict()}"]
         for number, row in enumerate(shown):
-            lines.append(
-                f"{'!' if row.severity else ' '} {row.path:<{width}}  {row.summary or row.remark}"
-            )
-            if row.severity and number < _LOCATED:
-                lines += [f"      {line}" for line in str(locate(row.leaf)).splitlines()]
+            mark = "!" if row.severity else "?" if row.is_unreadable else " "
+            lines.append(f"{mark} {row.path:<{width}}  {row.summary or row.note}")
+            if row.severity and (every or number < _LOCATED):
+                lines.append(f"      {row.where or locate(row.leaf)}")
         if len(shown) < len(rows):
-            lines.append(f"  and {len(rows) - len(shown)} more, with no NaN or Inf")
+            rest = "" if self._partial else ", with no NaN or Inf"
+            lines.append(f"  and {len(rows) - len(shown)} more{rest}")
         return "\n".join(lines)
 
     def figure(self) -> "Figure":
@@ -142,7 +205,7 @@ class Collection(Presenter):
         for number, row in enumerate(shown, 1):
             path, y, found = shorten(row.path, 34), 52 + 18 * number, row.summary
             if found is None:
-                write(figure, 14, y, f"{path:<35}{shorten(row.remark, 90)}", "muted", 11)
+                write(figure, 14, y, f"{path:<35}{shorten(row.note, 90)}", "muted", 11)
                 continue
             numbers = [shorten(text, 9) for _, text in statistics(found)] or [""] * 4
             shape = shorten(shape_text(found.shape).replace(" ", ""), 16)
@@ -160,6 +223,8 @@ class Collection(Presenter):
         return {
             "name": self.name,
             "about": self.about(),
+            "partial": self._partial,
+            "scanning": self._scanning,
             "rows": [row.payload() for row in self.rows],
         }
 
@@ -167,13 +232,25 @@ class Collection(Presenter):
     def open(self, row: int) -> Json:
         """Open a tensor in the inspector. If it has changed, so may the rest: read them again."""
         chosen = self.rows[row]
-        self._viewer = Viewer(chosen.leaf, name=chosen.path)
-        reply = {"inspector": self._viewer.state()}
-        if chosen.summary is None or _alike(chosen.summary, self._viewer.subject.survey.summary):
-            return reply
-        self.rows = [Row.of(old.path, old.leaf) for old in self.rows]
-        self._text = ""
+        with for_a_widget():
+            self._viewer = Viewer(chosen.leaf, name=chosen.path)
+            reply, subject = {"inspector": self._viewer.state()}, self._viewer.subject
+            if (
+                not chosen.summary
+                or subject.partial
+                or _alike(chosen.summary, subject.survey.summary)
+            ):
+                return reply
+            self._read([(old.path, old.leaf) for old in self.rows])
         return reply | {"table": self.state() | {"notice": _CHANGED}}
+
+    @request
+    def poll(self, stop: bool = False) -> Json:
+        """Give the table as far as it has been scanned, and perhaps stop the scan."""
+        if stop and self._job:
+            self._job.stop()
+        self._catch_up()
+        return self.state()
 
     @request
     def inspect(self, method: str, args: Json) -> Json | None:
@@ -181,7 +258,7 @@ class Collection(Presenter):
         return self._viewer.answer(method, args) if self._viewer else None
 
     def _worst_first(self) -> list[Row]:
-        return sorted(self.rows, key=lambda row: -row.severity)
+        return sorted(self.rows, key=lambda row: (-row.severity, not row.is_unreadable))
 
 
 def _line(name: str, dtype: str, shape: str, *numbers: str) -> str:

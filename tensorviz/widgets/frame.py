@@ -219,7 +219,7 @@ class Frame:
 
     def _ranges(self, tiles: list[list[Tile]]) -> list[ColourRange]:
         robust = self._colouring.robust
-        if self._colouring.shared:
+        if self._colouring.shared and not self._subject.partial:
             return self._subject.colours[robust]
         # Two tensors that are being compared share a range; their difference has its own.
         groups = [tiles[0] + tiles[1]] * 2 + tiles[2:] if len(tiles) > 1 else tiles

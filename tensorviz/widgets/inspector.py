@@ -6,6 +6,7 @@ from typing import Any
 import traitlets
 
 from tensorviz.core.indexing import format_index
+from tensorviz.widgets.background import for_a_widget
 from tensorviz.widgets.base import Widget
 from tensorviz.widgets.naming import argument_name
 from tensorviz.widgets.presenter import build
@@ -23,7 +24,8 @@ class Inspector(Widget[Viewer]):
     """An interactive view of a tensor, a comparison, or the error of a validator.
 
     It opens on the slice that holds the first NaN, or else the first infinity. A tensor of up to
-    4 MiB is copied. A larger one is read where it lies, and read again if it changes.
+    4 MiB is copied. A larger one is read where it lies, and read again if it changes. A file or
+    a Dask array that takes over a second to scan is drawn first, with counts marked as partial.
 
     Parameters
     ----------
@@ -70,7 +72,8 @@ class Inspector(Widget[Viewer]):
         layout = {key: options.pop(key) for key in ["layout"] if key in options}
         if not isinstance(x, Viewer):
             options.setdefault("name", argument_name(sys._getframe(1), "Inspector", x))
-            x = build(Viewer, x, {"names": names, **options})
+            with for_a_widget():
+                x = build(Viewer, x, {"names": names, **options})
         self._followed = self._traits_of(x)
         super().__init__(x, **self._followed, **layout)
 

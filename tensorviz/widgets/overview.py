@@ -30,6 +30,8 @@ def overview(subject: Subject) -> Json:
         "panes": list(subject.panes),
         "about": subject.about(),
         "verdict": subject.verdict,
+        "partial": subject.partial,
+        "scanning": subject.scanning,
         "failed": "offends" in present,
         "size": source.size,
         "shape": source.shape,

@@ -1,11 +1,13 @@
 """`show` and `plot`, and the table that says which presenter takes which object."""
 
+import contextlib
 import pkgutil
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensorviz.core.adapters import is_tensor
+from tensorviz.widgets.background import for_a_widget
 from tensorviz.widgets.lifetime import notebook_shell
 from tensorviz.widgets.naming import argument_name
 from tensorviz.widgets.presenter import Presenter, build
@@ -22,6 +24,7 @@ _COLLECTION = "tensorviz.widgets.collection:Collection"
 _PRESENTERS = {
     "tensorviz.tracing.steps:Step": "tensorviz.widgets.lesson.lesson:lesson_of_step",
     "tensorviz.core.compare:Comparison": _VIEWER,
+    "tensorviz.core.pairing:Comparisons": "tensorviz.widgets.differences:Differences",
     "tensorviz.core.validators:TensorValueError": _VIEWER,
     "tensorviz.tracing.trace:Trace": "tensorviz.widgets.investigation:Investigation",
 }
@@ -53,7 +56,9 @@ def show(obj: object, names: Sequence[str | None] | None = None, **options: Any)
     if names is not None:
         options["names"] = names
     options.setdefault("name", argument_name(sys._getframe(1), "show", obj))
-    display(present(obj, **options))
+    with for_a_widget() if notebook_shell() else contextlib.nullcontext():
+        presenter = present(obj, **options)
+    display(presenter)
 
 
 def plot(obj: object, names: Sequence[str | None] | None = None, **options: Any) -> "Figure":

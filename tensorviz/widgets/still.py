@@ -80,7 +80,11 @@ def _caption(viewer: "Viewer", letters: int) -> list[tuple[str | None, str]]:
     numbers = "  ".join(f"{name} {text}" for name, text in statistics(found))
     entries: list[tuple[str | None, str]] = [
         ("offends", subject.verdict),
-        (None, numbers or ("no finite values" if found.size else "empty")),
+        (None, subject.partial),
+        (
+            None,
+            numbers or ("" if subject.partial else "no finite values" if found.size else "empty"),
+        ),
         (None, ", ".join(counts)),
         *((_mark(note.kind), note.text) for note in subject.notes[:_MOST_NOTES]),
     ]

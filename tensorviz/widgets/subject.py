@@ -19,8 +19,9 @@ from tensorviz.core.probes import fingerprint
 from tensorviz.core.source import Source
 from tensorviz.core.stepping import step
 from tensorviz.core.summary import Summary, summary
-from tensorviz.core.survey import Survey, survey
+from tensorviz.core.survey import Survey, Surveyor, survey
 from tensorviz.core.text import bytes_text, element_text, shape_text, short_text
+from tensorviz.widgets.background import Job, can_wait
 from tensorviz.widgets.cells import KINDS
 from tensorviz.widgets.lifetime import notebook_shell
 
@@ -56,7 +57,9 @@ class Subject:
     valid
         False where an element failed a check, if there was one.
     reading
-        How many times the tensor has been found changed.
+        How many times the tensor has been found changed, or more of it has been scanned.
+    partial
+        If the survey covers only a part of the tensor, the sentence that says so.
     sought
         For each kind of element that can be stepped through: where to look, and for what.
     """
@@ -71,6 +74,9 @@ class Subject:
         self.valid: Source | None = None
         self.verdict = ""
         self.reading = 0
+        self.partial = ""
+        self.scanning = False
+        self._scan: tuple[Job, Surveyor] | None = None
         self._prepare()
         self._fingerprints = self._take_fingerprints()
         self._survey()
@@ -83,7 +89,7 @@ class Subject:
 
     def text(self) -> str:
         """Give the summary and the findings."""
-        lines = [self.verdict, f"{self.name}: {self.survey.summary}"]
+        lines = [self.verdict, self.partial, f"{self.name}: {self.survey.summary}"]
         return "\n".join([*filter(None, lines), *(f"  {note.text}" for note in self.notes)])
 
     def count(self, kind: str) -> int:
@@ -104,11 +110,13 @@ class Subject:
         """Give the rank and index of the next element of a kind, wrapping round."""
         source, _, what = self.sought[kind]
         known = self.first(kind, self.count(kind))
-        if known and (len(known) == self.count(kind) or (start is None and not backward)):
-            search = bisect.bisect_left if backward else bisect.bisect_right
-            rank = ((0 if start is None else search(known, start)) - backward) % len(known)
-            return rank, known[rank]
-        return step(source, what, start, backward)
+        search = bisect.bisect_left if backward else bisect.bisect_right
+        rank = (0 if start is None else search(known, start)) - backward
+        is_all = len(known) == self.count(kind) or self.partial
+        # Past the listed elements, finding the next takes a scan.
+        if known and (is_all or 0 <= rank < len(known) - backward):
+            return rank % len(known), known[rank % len(known)]
+        return None if self.partial else step(source, what, start, backward)
 
     def values(self, index: Element) -> list[str]:
         """Give an element of each pane, exactly."""
@@ -131,6 +139,18 @@ class Subject:
         self._fingerprints = fingerprints
         return True
 
+    def catch_up(self, *, stop: bool = False) -> None:
+        """Take in what the scan has found since the last time, and perhaps stop it."""
+        if self._scan and self.partial:
+            job, surveyor = self._scan
+            if stop:
+                job.stop()
+            self.scanning = job.running  # First, so that a scan that ends now is asked again.
+            self.reading += 1
+            self._adopt(found := surveyor.so_far())
+            self.partial = job.report(1 - found.unread / self.source.size) if found.unread else ""
+            self.scanning &= bool(self.partial)
+
     def _prepare(self) -> None:
         """Set the panes, the mask and the verdict."""
 
@@ -141,7 +161,15 @@ class Subject:
         """Drop what was true only of the old values."""
 
     def _survey(self) -> None:
-        self.survey = survey(self.source)
+        if self.valid is None and self.source.size and can_wait(self.source):
+            surveyor = Surveyor(self.source)
+            self._scan, self.partial = (Job(self, surveyor.run), surveyor), "Not scanned yet."
+            self.catch_up()
+        else:
+            self._adopt(survey(self.source))
+
+    def _adopt(self, found: Survey) -> None:
+        self.survey = found
         data = self._scaled()
         self.colours = {robust: self.scales(data, robust) for robust in (True, False)}
         self.notes = [Note(found.text, found.kind, found.index) for found in self.survey.findings]
@@ -166,7 +194,7 @@ class _Failure(Subject):
     """A tensor that failed a validator."""
 
     def __init__(self, error: Any, name: str, names: Names) -> None:
-        self._blame = str(error), adapt(error.mask) if error.count else None
+        self._blame = str(error), adapt(error._valid) if error.count else None
         super().__init__(error.tensor, name, names)
 
     def _prepare(self) -> None:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 __all__ = ["CHANGED", "Viewer"]
 
 CHANGED = "The tensor has changed since it was shown. Everything here has been read again."
+# The first slice must not take a whole scan itself.
+_FIRST_WINDOW = 2**24
 
 
 class Viewer(Presenter):
@@ -75,6 +77,9 @@ class Viewer(Presenter):
             self.image(True)
         if selected is not None:
             self.select(selected)
+        if self.subject.partial and index is None and selected is None:
+            self._narrow()
+        self._untouched = self.view if index is None and selected is None else None
 
     @property
     def frame(self) -> Frame | None:
@@ -129,7 +134,7 @@ class Viewer(Presenter):
 
     def answer(self, method: str, args: Json) -> Json:
         changed = self.refresh(force=False)
-        if not changed and method != "probe":
+        if not changed and method not in ("probe", "poll"):
             self.notice = ""
         reading = super().answer(method, args)
         return {"reading": reading} | ({"state": self.state()} if changed or not reading else {})
@@ -262,6 +267,17 @@ class Viewer(Presenter):
         self.colouring = replace(self.colouring, **changes)
 
     @request
+    def poll(self, stop: bool = False) -> None:
+        """Catch up with the scan. At its end, go to the trouble, unless the user has moved."""
+        was_partial = self.subject.partial
+        self.subject.catch_up(stop=stop)
+        self._overview = None
+        if was_partial and not self.subject.partial:
+            self._frame = self._cursor = None
+            if self.view == self._untouched and self.selected is None:
+                self._open_on_trouble()
+
+    @request
     def probe(self, plane: int, position: int) -> Json | None:
         """Read the element under the pointer."""
         return self._reading(self.frame.element_at(plane, position)) if self.frame else None
@@ -289,6 +305,14 @@ class Viewer(Presenter):
         if isinstance(axis, str) and axis not in names:
             raise BadValueError(f"Cannot find an axis named {axis!r}. The axes are named {names}.")
         return names.index(axis) if isinstance(axis, str) else axis
+
+    def _narrow(self) -> None:
+        lengths = sorted((len(self.view.taken(axis)), axis) for axis in self.view.axes)
+        room = _FIRST_WINDOW
+        for later, (length, axis) in zip(range(len(lengths), 0, -1), lengths, strict=True):
+            count = min(length, round(room ** (1 / later)))
+            self.view, room = self.view.with_window(axis, 0, count), room // count
+        self._open_on_trouble()
 
     def _open_on_trouble(self) -> None:
         subject = self.subject

@@ -2,11 +2,15 @@
 
 import { button, fill, h, latest, pill } from "./dom.js";
 import { mount as mountInspector, share } from "./inspector.js";
+import { createScanLine } from "./scanning.js";
 
 /**
  * @typedef {object} Row What `Row.payload()` gives; see `collection.py`.
  * @property {string} path
  * @property {string} [remark] Why it has no summary, if it has none.
+ * @property {boolean} [waiting] Only its header has been read.
+ * @property {boolean} [differs] In a comparison, whose rows all have a remark.
+ * @property {boolean} [opens] It can be clicked, although it has a remark.
  * @property {string} dtype
  * @property {string} shape
  * @property {number} size
@@ -19,10 +23,13 @@ import { mount as mountInspector, share } from "./inspector.js";
  * @property {string} [max]
  * @property {string} [mean]
  * @property {string} [std]
- * @property {Uint8Array} bars
+ * @property {Uint8Array} [bars]
  */
 
-/** @typedef {{name: string, about: string, rows: Row[], notice?: string}} State */
+/**
+ * @typedef {{name: string, about: string, rows: Row[], notice?: string, compared?: boolean}
+ *   & import("./scanning.js").Scan} State
+ */
 
 const ROW_HEIGHT = 26;
 const ROWS_IN_SIGHT = 14;
@@ -37,15 +44,15 @@ const COUNTS = [
 const STATISTICS = /** @type {const} */ (["min", "max", "mean", "std"]);
 
 /** @param {Row} row */
-const severity = (row) => (row.nan ? 2 : row.posinf || row.neginf ? 1 : 0);
+const severity = (row) => (row.nan || row.differs ? 2 : row.posinf || row.neginf ? 1 : 0);
 
 /** @type {Record<string, (row: Row) => string | number | undefined>} */
 const SORT_KEYS = {
   name: (row) => row.path,
   dtype: (row) => row.dtype,
   shape: (row) => row.size,
-  "NaN, Inf": (row) => (row.remark ? undefined : row.nan + row.posinf + row.neginf),
-  zero: (row) => (row.size ? row.zero / row.size : undefined),
+  "NaN, Inf": (row) => (row.remark || row.waiting ? undefined : row.nan + row.posinf + row.neginf),
+  zero: (row) => (row.size && !row.waiting ? row.zero / row.size : undefined),
   ...Object.fromEntries(
     STATISTICS.map((name) => [name, (/** @type {Row} */ row) => row[name] && Number(row[name])]),
   ),
@@ -73,7 +80,8 @@ export function mount(root, { state, ask, signal }) {
     "aria-label": "Filter",
     oninput: arrange,
   });
-  const badButton = button("only NaN or Inf", "Hide the healthy tensors", () => {
+  const only = state.compared ? "only different" : "only NaN or Inf";
+  const badButton = button(only, "Hide the other tensors", () => {
     onlyBad = !onlyBad;
     arrange();
   });
@@ -83,7 +91,9 @@ export function mount(root, { state, ask, signal }) {
   const table = h("div.tv-table", { role: "table", onscroll: drawRows }, headings, rows);
   const detail = h("div.tv-table-detail", { hidden: true });
   table.style.maxHeight = `${(ROWS_IN_SIGHT + 1) * ROW_HEIGHT}px`;
-  root.append(header, notice, h("div.tv-body.tv-row", filter, badButton, tally), table, detail);
+  const scanLine = createScanLine(root, (args) => ask("poll", args).then(update), signal);
+  const controls = h("div.tv-body.tv-row", filter, badButton, tally);
+  root.append(header, notice, scanLine.element, controls, table, detail);
 
   const open = latest(
     async (/** @type {number} */ row) => {
@@ -123,7 +133,8 @@ export function mount(root, { state, ask, signal }) {
     badButton.setAttribute("aria-pressed", String(onlyBad));
     tally.textContent =
       order.length < state.rows.length ? `${order.length} of ${state.rows.length}` : "";
-    fill(headings, Object.keys(SORT_KEYS).map(heading), h("span", "values"));
+    if (state.compared) fill(headings, heading("name"));
+    else fill(headings, Object.keys(SORT_KEYS).map(heading), h("span", "values"));
     rows.style.height = `${order.length * ROW_HEIGHT}px`;
     drawRows();
   }
@@ -173,10 +184,15 @@ export function mount(root, { state, ask, signal }) {
     const row = state.rows[number];
     const style = { top: `${place * ROW_HEIGHT}px`, height: `${ROW_HEIGHT}px` };
     const cell = (/** @type {string | undefined} */ text) => h("span", { title: text }, text);
+    const clickable = {
+      tabindex: 0,
+      onclick: () => open(number),
+      onkeydown: (/** @type {KeyboardEvent} */ event) => event.key === "Enter" && open(number),
+    };
     if (row.remark) {
       return h(
-        "div.tv-table-row.tv-table-other",
-        { role: "row", style },
+        `div.tv-table-row.tv-table-other.${row.differs ? "tv-table-nan" : ""}`,
+        { role: "row", style, ...(row.opens && clickable) },
         cell(row.path),
         cell(row.remark),
       );
@@ -185,25 +201,20 @@ export function mount(root, { state, ask, signal }) {
       `${row[kind]} ${word}`,
       kind,
     ]);
-    const bars = Array.from(row.bars, (bar) =>
+    const bars = Array.from(row.bars ?? [], (bar) =>
       h("i", { style: { height: `${bar && 6 + bar / 2.72}%` } }),
     );
     return h(
       `div.tv-table-row.${["", "tv-table-inf", "tv-table-nan"][severity(row)]}`,
-      {
-        role: "row",
-        tabindex: 0,
-        style,
-        onclick: () => open(number),
-        onkeydown: (/** @type {KeyboardEvent} */ event) => event.key === "Enter" && open(number),
-      },
+      { role: "row", style, ...clickable },
       [row.path, row.dtype, row.shape].map(cell),
       h(
         "span",
         { title: counts.map(([text]) => text).join(", ") },
+        row.waiting && h("span.tv-muted", "not scanned"),
         counts.map(([text, kind]) => pill(text, kind)),
       ),
-      h("span", { title: `${row.zero} of ${row.size}` }, row.zero ? share(row.zero, row.size) : ""),
+      h("span", { title: row.zero ? `${row.zero} of ${row.size}` : null }, row.zero ? share(row.zero, row.size) : ""),
       STATISTICS.map((name) => cell(row[name])),
       h("span.tv-table-bars", bars),
     );
@@ -214,15 +225,19 @@ export function mount(root, { state, ask, signal }) {
     state = next;
     const count = (/** @type {number} */ level) =>
       state.rows.filter((row) => severity(row) === level).length;
+    const soFar = state.partial ? " so far" : "";
     const infinite = state.rows.filter((row) => row.posinf || row.neginf).length;
     fill(
       header,
       h("b.tv-code", state.name),
       h("span.tv-code.tv-muted", state.about),
       h("span.tv-spacer"),
-      pill(`${count(2)} with NaN`, count(2) ? "nan" : ""),
-      pill(`${infinite} with Inf`, infinite ? "posinf" : ""),
+      !state.compared && [
+        pill(`${count(2)} with NaN${soFar}`, count(2) ? "nan" : ""),
+        pill(`${infinite} with Inf${soFar}`, infinite ? "posinf" : ""),
+      ],
     );
+    scanLine.update(state);
     notice.textContent = state.notice ?? "";
     drawn.clear();
     rows.replaceChildren();

@@ -14,6 +14,7 @@ import {
   panel,
 } from "./dom.js";
 import { drawShape, findingsPanel, histogramPanel } from "./panels.js";
+import { createScanLine } from "./scanning.js";
 import { createStage } from "./stage.js";
 import { createStrips } from "./strips.js";
 
@@ -27,6 +28,8 @@ import { createStrips } from "./strips.js";
  * @property {string[]} panes
  * @property {string} about
  * @property {string} verdict
+ * @property {string} partial Says so if only a part has been scanned.
+ * @property {boolean} scanning
  * @property {boolean} failed
  * @property {number} size
  * @property {number[]} shape
@@ -128,6 +131,7 @@ export function mount(root, { state, ask, signal }) {
   const header = h("div.tv-header");
   const verdict = h("div.tv-notice.tv-verdict");
   const notice = h("div.tv-notice", { role: "alert" });
+  const scanLine = createScanLine(root, (args) => call("poll", args), signal);
   const indexBox = h("input.tv-input.tv-index", {
     "aria-label": "Index",
     title: "Type an index, such as [2, 5, :, ::2], and press Enter",
@@ -189,7 +193,7 @@ export function mount(root, { state, ask, signal }) {
   const readout = h("span.tv-readout");
   const copied = h("span.tv-muted", { role: "status" });
   const body = h("div.tv-body.tv-inspector", main, side);
-  root.append(header, verdict, notice, body, h("div.tv-footer", readout, copied));
+  root.append(header, scanLine.element, verdict, notice, body, h("div.tv-footer", readout, copied));
 
   /** @param {string} text */
   async function copyText(text) {
@@ -256,8 +260,8 @@ export function mount(root, { state, ask, signal }) {
   function describe() {
     const { overview } = state;
     const pills = overview.counts.map(({ kind, word, count }) => {
-      const isMany = kind === "zero" && count >= 1000;
-      const text = `${count ? `${GLYPHS[kind]} ` : ""}${count} ${word}`;
+      const isMany = kind === "zero" && count >= 1000 && !overview.partial;
+      const text = `${count ? `${GLYPHS[kind]} ` : ""}${count} ${word}${overview.partial && " so far"}`;
       return h(
         `button.tv-pill.${count ? `tv-${kind}` : ""}`,
         { type: "button", disabled: !count, title: count ? "Step through these" : null },
@@ -270,6 +274,7 @@ export function mount(root, { state, ask, signal }) {
     });
     const title = [h("b.tv-code", overview.name), h("span.tv-code.tv-muted", overview.about)];
     fill(header, title, h("span.tv-spacer"), h("span.tv-row", pills));
+    scanLine.update(overview);
     verdict.textContent = overview.verdict;
     verdict.classList.toggle("tv-alarm", overview.failed);
     body.hidden = !state.frame;

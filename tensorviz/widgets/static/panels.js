@@ -67,8 +67,9 @@ export function drawShape(canvas, { overview: { shape, names }, axes, spans }) {
 }
 
 /** @param {Overview} overview */
-export function histogramPanel({ histogram, statistics }) {
-  if (!histogram) return panel("Finite values", h("span.tv-muted", "none"));
+export function histogramPanel({ histogram, statistics, partial }) {
+  const soFar = partial && " so far";
+  if (!histogram) return panel(`Finite values${soFar}`, h("span.tv-muted", "none"));
   const { counts, ends, clipped, sampled, magnitude } = histogram;
   const tallest = Math.max(...counts);
   const bars = Array.from(counts, (count) =>
@@ -76,7 +77,7 @@ export function histogramPanel({ histogram, statistics }) {
   );
   const signs = clipped ? ["≤", "≥"] : ["", ""];
   return panel(
-    magnitude ? "Finite magnitudes" : "Finite values",
+    `Finite ${magnitude ? "magnitudes" : "values"}${soFar}`,
     h("div.tv-histogram", { title: sampled ? "Drawn from a sample. The numbers below are exact." : null }, bars),
     h("div.tv-histogram-ends.tv-muted", ends.map((text, i) => h("span", signs[i] + text))),
     h("div.tv-statistics.tv-code", statistics.map(([name, text]) => h("span", h("span.tv-muted", name), " ", text))),
@@ -87,7 +88,7 @@ export function histogramPanel({ histogram, statistics }) {
  * @param {Overview} overview
  * @param {import("./inspector.js").Controls} controls
  */
-export function findingsPanel({ notes, counts, shape, size }, { send }) {
+export function findingsPanel({ notes, counts, shape, size, partial }, { send }) {
   /** @type {(label: (Node | string)[] | string, index: string) => HTMLElement} */
   const link = (label, index) =>
     h("button.tv-link", { type: "button", title: "Go there", onclick: () => send("reveal", { index }) }, label);
@@ -106,12 +107,12 @@ export function findingsPanel({ notes, counts, shape, size }, { send }) {
     const isTold = notes.some((note) => note.text.includes(indices[0]));
     if (!["nan", "offends"].includes(kind) || !count || count === size || !shape.length || isTold) continue;
     const links = indices.flatMap((index, i) => [i ? ", " : "", link([h("span.tv-code", index)], index)]);
-    items.push(h("li", bullet(kind), h("span", `first ${word} at `, links)));
+    items.push(h("li", bullet(kind), h("span", `${partial ? "" : "first "}${word} at `, links)));
   }
   const rest = items.splice(FEW_NOTES);
   return panel(
     "Findings",
-    items.length ? h("ul.tv-findings", items) : h("span.tv-muted", "nothing unusual"),
+    items.length ? h("ul.tv-findings", items) : h("span.tv-muted", partial ? "these need the whole scan" : "nothing unusual"),
     rest.length > 0 && h("details", h("summary.tv-muted", `${rest.length} more`), h("ul.tv-findings", rest)),
   );
 }

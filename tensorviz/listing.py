@@ -1,0 +1,122 @@
+"""`tensorviz show`: a file's tensors, or two files' differences, as text or JSON."""
+
+import argparse
+import json
+import math
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorviz.core.compare import Comparison, compare
+from tensorviz.core.errors import BadValueError
+from tensorviz.core.kinds import Kind
+from tensorviz.core.leaves import leaves
+from tensorviz.core.locate import locate
+from tensorviz.core.pairing import Comparisons
+from tensorviz.files.disk import BadFileError
+from tensorviz.files.loading import load
+from tensorviz.widgets.collection import Collection, Row
+
+__all__ = ["show_files"]
+
+_COUNTS = ("size", "nan", "posinf", "neginf", "zeros")
+_STATISTICS = ("min", "max", "mean", "std")
+_BAD_KINDS: tuple[Kind, ...] = ("nan", "posinf", "neginf")
+
+
+def show_files(options: argparse.Namespace) -> bool:
+    """Print the report, and say whether it found what the user asked it to fail on."""
+    if options.other is None:
+        if options.fail_on_difference or options.rtol is not None or options.atol is not None:
+            raise BadValueError("Cannot compare one file. Give a second, which is the reference.")
+        return _show_one(options)
+    if options.fail_on_nan or options.fail_on_inf:
+        raise BadValueError("Cannot check for NaN or Inf while comparing. Check each file alone.")
+    a, b = (_tensors(path, options.dtype) for path in (options.file, options.other))
+    found = compare(a, b, options.rtol, options.atol, options.limit)
+    _print(_of_comparisons(found) if options.json else str(found))
+    return bool(options.fail_on_difference and not found.equal)
+
+
+def _tensors(path: str, dtype: str | None) -> Mapping[str, Any]:
+    loaded = load(path, dtype)
+    contents = loaded.weights if callable(loaded) else loaded
+    return contents if isinstance(contents, Mapping) else {"tensor": contents}
+
+
+def _show_one(options: argparse.Namespace) -> bool:
+    contents = _tensors(options.file, options.dtype)
+    if not leaves(contents):
+        raise BadFileError(options.file, "it holds no tensor")
+    table = Collection(contents, name=Path(options.file).name)
+    _print(_of_table(table, options) if options.json else table.describe(every=True))
+    summaries = [row.summary for row in table.rows if row.summary]
+    if options.fail_on_nan and any(found.nan for found in summaries):
+        return True
+    if options.fail_on_inf and any(found.count("inf") for found in summaries):
+        return True
+    if unread := [row for row in table.rows if row.is_unreadable]:
+        # A clean bill of health must cover every tensor.
+        raise BadFileError(
+            options.file, f"{len(unread)} of its tensors went unchecked, first {unread[0].path}"
+        )
+    return False
+
+
+def _of_table(table: Collection, options: argparse.Namespace) -> dict[str, Any]:
+    tensors = [_of_row(row, options.limit) for row in table.rows if row.summary]
+    rest = [row for row in table.rows if not row.summary]
+    return {
+        "file": options.file,
+        **{count: sum(tensor[count] for tensor in tensors) for count in _COUNTS},
+        "tensors": tensors,
+        "unreadable": {row.path: row.remark for row in rest if row.is_unreadable},
+        "others": {row.path: row.remark for row in rest if not row.is_unreadable},
+    }
+
+
+def _of_row(row: Row, limit: int) -> dict[str, Any]:
+    found = row.summary
+    assert found is not None
+    places = {kind: locate(row.leaf, kind, limit) for kind in _BAD_KINDS if found.count(kind)}
+    return {
+        "name": row.path,
+        "dtype": found.dtype_name,
+        "shape": found.shape,
+        **{name: getattr(found, name) for name in _COUNTS},
+        **{name: _number(getattr(found, name)) for name in _STATISTICS},
+        "indices": {kind: where.indices.tolist() for kind, where in places.items()},
+        "findings": [str(finding) for where in places.values() for finding in where.findings],
+    }
+
+
+def _of_comparisons(found: Comparisons) -> dict[str, Any]:
+    def errors(of: Comparison | Comparisons) -> dict[str, Any]:
+        largest = {"max_abs": _number(of.max_abs), "max_rel": _number(of.max_rel)}
+        return {"equal": of.equal, "count": of.count, **largest}
+
+    tensors = [
+        {"name": path, **errors(one), "worst": one.worst, "indices": one.indices.tolist()}
+        for path, one in found.items()
+    ]
+    return {**errors(found), "tensors": tensors, "unmatched": dict(found.unmatched)}
+
+
+def _number(value: Any) -> Any:
+    """JSON has no infinity, and its readers have no long double."""
+    if value is None or isinstance(value, int):
+        return value
+    return float(value) if math.isfinite(value) else str(value)
+
+
+def _print(report: str | dict[str, Any]) -> None:
+    text = json.dumps(report, allow_nan=False) if isinstance(report, dict) else report
+    # A name in a file must not get to drive the terminal.
+    text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "replace").decode(encoding), flush=True)
+    except BrokenPipeError:  # As with `| head`. Python would flush again, and complain, at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
