@@ -4,7 +4,7 @@ import functools
 import sys
 import threading
 import weakref
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -16,6 +16,8 @@ from tensorviz.tracing.places import UserCode
 
 __all__ = ["Instrumenter"]
 
+_TABLES = frozenset({dict, OrderedDict})
+_BARREN = _TABLES | {set, bool, int, str, type(None)}
 _MOST_OLDER = 20_000
 _MOST_PASSED = 256  # among a library call's arguments, which are searched at each call
 _LIBRARY_DEPTH = 4
@@ -182,7 +184,12 @@ class Instrumenter:
                 yield from ((f"{name}[{i}]", item) for i, item in enumerate(base.__iter__(each)))
             elif kind is Kind.WRAPPER and not each.is_placeholder:
                 yield name, each.array
-            yield from ((f"{name}.{key}", value) for key, value in list(attributes(each).items()))
+            # Most of a PyTorch module's attributes are flags and empty tables of hooks.
+            yield from [
+                (f"{name}.{key}", value)
+                for key, value in list(attributes(each).items())
+                if type(value) not in _BARREN or (value and type(value) in _TABLES)
+            ]
 
     def _members(self, cls: type) -> list[_Found]:
         members = [

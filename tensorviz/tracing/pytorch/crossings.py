@@ -22,8 +22,8 @@ from tensorviz.tracing.operands import OPERAND, Operands
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.pytorch.memory import Memories, Memory
 from tensorviz.tracing.pytorch.steps import TorchStep
-from tensorviz.tracing.pytorch.tensors import Tensors, is_strided
-from tensorviz.tracing.pytorch.values import Key, TorchValue
+from tensorviz.tracing.pytorch.tensors import Tensors
+from tensorviz.tracing.pytorch.values import Key, TorchValue, key_of
 from tensorviz.tracing.recorder import Recorder
 from tensorviz.tracing.ruled import RuledOps
 from tensorviz.tracing.steps import NO_KEYWORDS, AliasStep, Step
@@ -96,14 +96,15 @@ class Crossings:
 
     def imported(self, tensor: Any, name: str, place: Place) -> TorchStep:
         """Add the step of a tensor that PyTorch has made from outside data."""
-        memories = self._tensors.memories
-        value = memories.made(tensor, None)
+        key = key_of(tensor)
+        assert key is not None
+        value = self._tensors.memories.made(tensor, key)
         step = TorchStep(place, name, (), NO_KEYWORDS, ())
         with np.errstate(all="ignore"):
             data = self._trace_back(step, value) if name == "aten.lift_fresh" else None
         step.outputs = (value,)
         self._recorder.history.add(step)
-        self._expose(tensor, data)
+        self._expose(tensor, key, data)
         return step
 
     def _trace_back(self, step: TorchStep, value: TorchValue) -> Any:
@@ -174,15 +175,15 @@ class Crossings:
                 if begun is not None:
                     self._listener.done(begun, result)
         for tensor in given:
-            if is_strided(tensor):
-                self._expose(tensor, result)
+            if key := key_of(tensor):
+                self._expose(tensor, key, result)
 
     def _export(self, name: str, place: Place, value: Value | None, result: Any) -> None:
         if value is not None:
             step = Step(place, name, (OPERAND(0),), NO_KEYWORDS, (value,))
             self._ruled.finish(step, value if name == _EXPORTS["tolist"] else None, result)
 
-    def _expose(self, tensor: Any, array: Any) -> None:
+    def _expose(self, tensor: Any, key: Key, array: Any) -> None:
         """Note that NumPy can write to a tensor's memory, if it can, perhaps through `array`."""
         memories, storage = self._tensors.memories, tensor.untyped_storage()
         memory = memories.find(storage)
@@ -193,7 +194,7 @@ class Crossings:
         )
         if memory is not None and (same or not storage.resizable()):
             memories.share(memory)
-            ours, theirs = memories.current(tensor), self._recorder.current(array)
+            ours, theirs = memories.current(tensor, key), self._recorder.current(array)
             if same and ours and theirs and ours.dtype == theirs.dtype:
                 link = _Link(self._recorder, memories, ref(memory), ref(array), ours.key, theirs)
                 memory.sync, memory.publish = link.sync, link.publish

@@ -11,10 +11,10 @@ from tensorviz.ops import meaning
 from tensorviz.tracing.hooks import HOOKS
 from tensorviz.tracing.operands import OPERAND
 from tensorviz.tracing.pytorch.crossings import Crossings
-from tensorviz.tracing.pytorch.schemas import Role, Schema, schema_of
+from tensorviz.tracing.pytorch.schemas import Schema, schema_of
 from tensorviz.tracing.pytorch.steps import EmptyStep, TorchStep, ViewStep
-from tensorviz.tracing.pytorch.tensors import Tensors, has_own_dispatch, is_strided
-from tensorviz.tracing.pytorch.values import TorchValue, key_of
+from tensorviz.tracing.pytorch.tensors import Tensors, has_own_dispatch
+from tensorviz.tracing.pytorch.values import key_of
 from tensorviz.tracing.pytorch.whereabouts import Where, Whereabouts
 from tensorviz.tracing.recorder import Recorder
 from tensorviz.tracing.steps import NO_KEYWORDS
@@ -28,7 +28,9 @@ Keywords = Mapping[str, Any]
 _Tensor = torch.Tensor
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _CONSTANTS = frozenset({int, bool, str, type(None), torch.dtype, torch.device, torch.layout})
-_STEPS = {Role.VIEWS: ViewStep, Role.ALLOCATES: EmptyStep}
+_STEPS = {"views": ViewStep, "allocates": EmptyStep}
+_NO_STEP = frozenset({"ignored", "composite", "branches"})
+_SHAPE_ONLY = frozenset({"creates", "allocates"})
 _UNREAD = "it may already have been inside an operand that could not be read"
 _FILLS = ("aten.copy_", "aten.fill_", "aten._foreach_copy_")
 _ACCUMULATING = "torch::autograd::AccumulateGrad"
@@ -67,112 +69,105 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
     ) -> Any:
-        schema, kwargs = schema_of(func), kwargs or NO_KEYWORDS
-        role = schema.role
         if types and any(map(has_own_dispatch, types)):
             return NotImplemented  # The subclass goes first, and we see the ops that it runs.
-        if role is Role.COMPOSITE:
-            with self:
-                return func._op_dk(_COMPOSITE, *args, **kwargs)
-        if role is Role.IGNORED:
-            if schema.reshapes and is_strided(args[0]):
-                self._memories.touched(args[0])
-            return func(*args, **kwargs)
-        if role is Role.HIGHER_ORDER and schema.name == "torch.cond":
-            with self:
-                return (args[1] if args[0] else args[2])(*args[3])
+        schema, kwargs = schema_of(func), kwargs or {}
+        if schema.role in _NO_STEP:
+            return self._pass(schema, args, kwargs)
         self._before()
         with self._lock:
             where = self._whereabouts.find()
-            if role is Role.EXPORTS:
+            if schema.role == "exports":
                 self._crossings.exported = self._tensors.value(args[0], where.place)
                 return func(*args, **kwargs)
-            if role is Role.IMPORTS:
+            if schema.role == "imports":
                 return self._import(schema, where, args, kwargs)
             if schema.each:
                 return self._run_each(schema, where, args, kwargs)
             step = self._recorder.running = self._begin(schema, where, args, kwargs)
             if written := _written(schema, args, kwargs) if schema.writes or schema.outs else ():
-                self._memories.clear(filter(is_strided, written))
-            result = (
-                func(*args, **kwargs)
-                if schema.name[:5] == "aten."
-                else _quietly(func, args, kwargs)
-            )
+                self._memories.clear(written)
+            result = _quietly(func, args, kwargs) if schema.custom else func(*args, **kwargs)
             self._finish(schema, step, result, written)
             return result
 
+    def _pass(self, schema: Schema, args: Arguments, kwargs: Keywords) -> Any:
+        """Run an op that is no step itself, though the ops inside it may be."""
+        if schema.role == "ignored":
+            if schema.reshapes:
+                self._memories.touched(args[0])
+            return schema.func(*args, **kwargs)
+        with self:
+            if schema.role == "branches":
+                return (args[1] if args[0] else args[2])(*args[3])
+            return schema.func._op_dk(_COMPOSITE, *args, **kwargs)
+
     def _begin(self, schema: Schema, where: Where, args: Arguments, kwargs: Keywords) -> TorchStep:
-        role, inputs = schema.role, list[Value]()
-        step = _STEPS.get(role, TorchStep)(where.place, schema.name, (), NO_KEYWORDS, inputs)
-        if role is Role.COMPUTES or role is Role.HIGHER_ORDER:
-            step.args = tuple([x if type(x) in _CONSTANTS else self._encode(x, step) for x in args])
-        elif args:
-            shape_only = role is Role.CREATES or role is Role.ALLOCATES
-            first = None if shape_only else self._encode(args[0], step, read=False)
-            step.args = (first, *[self._encode(x, step) for x in args[1:]])
+        role, (place, module, phase, node, doubt) = schema.role, where
+        step = _STEPS.get(role, TorchStep)(place, schema.name, (), NO_KEYWORDS, [])
+        step.module, step.phase, step.node = module, phase, node
+        if doubt:
+            step.doubt = doubt
+        encoded = list(args)
+        for position, x in enumerate(args):
+            if type(x) in _CONSTANTS:
+                continue
+            if position or role == "computes":
+                encoded[position] = self._encode(x, step)
+            else:
+                encoded[0] = None if role in _SHAPE_ONLY else self._encode(x, step, read=False)
+        step.args = tuple(encoded)
         if kwargs:
             step.kwargs = {
-                k: self._encode(x, step) for k, x in kwargs.items() if k not in schema.outs
+                key: self._encode(x, step) for key, x in kwargs.items() if key not in schema.outs
             }
-        step.module = where.module
-        if where.phase != "forward":
-            step.phase, step.node = where.phase, where.node
-        if where.doubt:
-            step.doubt = where.doubt
         return step
 
     def _encode(self, x: Any, step: Any, read: bool = True) -> Any:
+        if type(x) is list or type(x) is tuple:
+            return x if not x or type(x[0]) is int else [self._encode(item, step) for item in x]
         if isinstance(x, _Tensor):
             value = self._tensors.value(x, step.place, read)
             if value is None:
                 step.doubt = _UNREAD
                 return None
-        elif type(x) is list or type(x) is tuple:
-            return x if not x or type(x[0]) is int else [self._encode(item, step) for item in x]
         elif not self._crossings.numbers or (value := self._crossings.number(x)) is None:
             return x
         step.inputs.append(value)
         return OPERAND(len(step.inputs) - 1)
 
     def _finish(self, schema: Schema, step: TorchStep, result: Any, written: Sequence[Any]) -> None:
-        results = [result] if isinstance(result, _Tensor) else _tensors_in([result])
-        if schema.reshapes and is_strided(result):
-            self._memories.touched(result)
+        results = [result] if type(result) is _Tensor else _tensors_in([result])
         if written:
             results += [x for x in written if not any(x is y for y in results)]
-        elif schema.role is Role.VIEWS and _changes_nothing(step, results):
-            if step.node == _ACCUMULATING:
-                self._note_gradient(step.inputs[0])
-            self._recorder.running = None
-            return
-        if schema.mask is not None and type(result) is tuple:
-            given = [x is not None for x in result]
-            step.args = (*step.args[: schema.mask], given, *step.args[schema.mask + 1 :])
-        source, outputs = step.inputs[0] if step.inputs else None, list[Value]()
+        elif schema.reshapes:
+            self._memories.touched(result)
+        source: Any = step.inputs[0] if step.inputs else None
+        outputs: list[Value] = []
+        role = schema.role
         for tensor in results:
-            value: Value | None
-            if not is_strided(tensor):
-                value = self._tensors.copy(tensor)
+            if (key := key_of(tensor)) is None:
+                outputs += filter(None, [self._tensors.copy(tensor)])
             elif written and any(tensor is x for x in written):
-                value = self._memories.written(
-                    tensor, schema.role is Role.REPLACES or bool(schema.outs)
-                )
-            else:
-                value = self._memories.made(tensor, source, schema.role is Role.ALLOCATES)
-            if value is not None:
-                outputs.append(value)
+                replaced = role == "replaces" or bool(schema.outs)
+                outputs.append(self._memories.written(tensor, key, replaced))
+            # A view that is its source again, as `detach` gives, needs no step.
+            elif role != "views" or len(results) > 1 or key != getattr(source, "key", None):
+                outputs.append(self._memories.made(tensor, key, source, role == "allocates"))
         if outputs:
+            if schema.mask is not None:  # A kernel may return more than it was asked for.
+                given = [x is not None for x in result]
+                step.args = (*step.args[: schema.mask], given, *step.args[schema.mask + 1 :])
             step.outputs = outputs
             self._history.add(step)
-            if step.phase != "forward":
-                self._mark_gradients(step)
             for tensor in written:
                 self._after_write(step, tensor)
+        if step.phase != "forward":
+            self._mark_gradients(step)
         self._settle(step)
 
     def _after_write(self, step: TorchStep, tensor: Any) -> None:
-        memory = self._memories.find(tensor.untyped_storage()) if is_strided(tensor) else None
+        memory = self._memories.find(tensor.untyped_storage()) if key_of(tensor) else None
         if memory is None:
             return
         value = memory.layers[-1]
@@ -187,13 +182,13 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         self._memories.compact(memory, step.place)
 
     def _mark_gradients(self, step: TorchStep) -> None:
-        seed = not step.node
-        if seed or any(getattr(value, "gradient", False) for value in step.inputs):
-            for value in step.outputs:
-                if type(value) is TorchValue:
-                    value.gradient = True
-        if step.node == _ACCUMULATING:
-            self._note_gradient(step.outputs[0])
+        flows = not step.node  # It makes the seed.
+        for value in step.inputs:
+            flows = flows or getattr(value, "gradient", False)
+        for value in step.outputs if flows else ():
+            value.gradient = True  # type: ignore[attr-defined]
+        if step.node == _ACCUMULATING and (stored := step.outputs or step.inputs):
+            self._note_gradient(stored[0])
 
     def _note_gradient(self, value: Value) -> None:
         """Count a parameter's latest gradient as left behind, even if its model dies."""
@@ -220,7 +215,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         calls = [[_nth(x, i, count) for x in args] for i in range(count)]
         steps = [self._begin(schema, where, each, kwargs) for each in calls]
         written = [_written(schema, each, kwargs) for each in calls]
-        self._memories.clear(filter(is_strided, _tensors_in(written)))
+        self._memories.clear(_tensors_in(written))
         self._recorder.running = steps[0] if steps else None
         result = schema.func(*args, **kwargs)
         # Until the last is added, retiring would take the others' operands for unused.
@@ -238,7 +233,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             step = self._crossings.imported(tensor, schema.name, where.place)
             step.module, step.phase = where.module, where.phase
             self._settle(step)
-        if schema.reshapes and is_strided(tensor):
+        if schema.reshapes:
             self._memories.touched(tensor)
         return tensor
 
@@ -249,14 +244,6 @@ def _written(schema: Schema, args: Arguments, kwargs: Keywords) -> list[Any]:
         return []
     given = [args[i] for i in schema.writes if i < len(args)]
     return _tensors_in([*given, *(kwargs.get(name) for name in schema.outs)])
-
-
-def _changes_nothing(step: TorchStep, results: Sequence[Any]) -> bool:
-    """Tell whether a view is its source again, as `detach` gives."""
-    source = step.inputs[0] if step.inputs else None
-    if len(results) != 1 or type(source) is not TorchValue or not is_strided(results[0]):
-        return False
-    return key_of(results[0]) == source.key
 
 
 def _tensors_in(items: Sequence[Any]) -> list[Any]:

@@ -19,7 +19,6 @@ from tensorviz.tracing.places import Place
 from tensorviz.tracing.pytorch.values import Key, TorchValue, key_of
 from tensorviz.tracing.retiring import retire
 from tensorviz.tracing.steps import AliasStep, Step, UnseenStep
-from tensorviz.tracing.values import Value
 
 __all__ = ["Memories", "Memory"]
 
@@ -37,7 +36,7 @@ def _in_use(storage: "ref[Any]") -> Any:
 class Memory:
     """What is known of one storage."""
 
-    blank = False  # it was allocated, and some of it may never have been written
+    blank = False  # some of it may be stale, so its values stay hollow until an op reads them
     shared = False  # NumPy can write to it, and no op would say so
     sync: Callable[[Place], None] | None = None  # takes in what traced NumPy code has written
     publish: Callable[[TorchValue, Place], None] | None = None  # tells NumPy's side of a write
@@ -70,14 +69,14 @@ class Memories:
         memory = self._known.get(id(storage))
         return memory if memory is not None and memory.storage() is storage else None
 
-    def current(self, tensor: Any) -> TorchValue | None:
+    def current(self, tensor: Any, key: Key) -> TorchValue | None:
         """Give the value last bound to a tensor, unchecked."""
         memory = self.find(tensor.untyped_storage())
-        return memory and memory.values.get(key_of(tensor))
+        return memory and memory.values.get(key)
 
-    def value(self, tensor: Any, place: Place, read: bool = True) -> TorchValue:
+    def value(self, tensor: Any, key: Key, place: Place, read: bool = True) -> TorchValue:
         """Give a tensor's value. Without `read`, the op only views or replaces its elements."""
-        storage, key = tensor.untyped_storage(), key_of(tensor)
+        storage = tensor.untyped_storage()
         memory = self._known.get(id(storage))
         if memory is None or memory.storage() is not storage:
             memory = self._known[id(storage)] = Memory(storage)
@@ -85,8 +84,8 @@ class Memories:
             memory.version = _version(tensor)
         elif memory.sync is not None:
             memory.sync(place)
-        if (version := _version(tensor)) > memory.version:
-            self._distrust(memory, version)
+        if not tensor.is_inference() and tensor._version > memory.version:
+            self._distrust(memory, tensor._version)
         value = memory.values.get(key)
         if value is None:
             value = self._meet(tensor, key, memory, place)
@@ -101,41 +100,42 @@ class Memories:
                 self._hold(value, memory)
         return value
 
-    def made(self, tensor: Any, source: Value | None, blank: bool = False) -> TorchValue:
+    def made(self, tensor: Any, key: Key, source: Any = None, blank: bool = False) -> TorchValue:
         """Give a value to an op's result, which is either new or a view of `source`."""
         storage = tensor.untyped_storage()
-        value = TorchValue(key_of(tensor), storage)
+        value = TorchValue(key, storage)
         memory = self._known.get(id(storage))
         if memory is None or memory.storage() is not storage:
             memory = self._known[id(storage)] = Memory(storage)
-            memory.version = _version(tensor)
-            memory.values[value.key] = value
+            memory.version, memory.blank = _version(tensor), blank
+            memory.values[key] = value
             memory.layers.append(value)
             value.live = memory.live
-            if blank:
-                memory.blank = True
         else:
             self._view(value, source, memory)
         if not tensor.is_cpu:
             value.unscanned = self._unscanned
-        return self._hold_unless_blank(value, memory)
+        if memory.blank:
+            value.data = value.source = None
+        self._hold(value, memory)
+        return value
 
     def clear(self, tensors: Iterable[Any]) -> None:
         """Before a write: make the values that it would change let go of their storages."""
         self._allowance = self._history.memory // 2
         for tensor in tensors:
-            if (memory := self.find(storage := tensor.untyped_storage())) is not None:
-                self.vacate(memory, TorchValue(key_of(tensor), storage))
+            if (key := key_of(tensor)) and (memory := self.find(tensor.untyped_storage())):
+                self.vacate(memory, TorchValue(key, memory.storage()))
 
-    def written(self, tensor: Any, replaced: bool) -> TorchValue:
+    def written(self, tensor: Any, key: Key, replaced: bool) -> TorchValue:
         """After a write: give the tensor its new value. `replaced` if no old element is left."""
         storage = tensor.untyped_storage()
         memory = self.find(storage)
         if memory is None:
-            value = self.made(tensor, None)
+            value = self.made(tensor, key)
             memory = self._known[id(storage)]
         else:
-            value = TorchValue(key_of(tensor), storage)
+            value = TorchValue(key, storage)
             if not tensor.is_cpu:
                 value.unscanned = self._unscanned
             self.lay(memory, value, replaced)
@@ -144,7 +144,7 @@ class Memories:
 
     def touched(self, tensor: Any) -> None:
         """Note an op that raises a tensor's version counter and leaves its numbers alone."""
-        if memory := self.find(tensor.untyped_storage()):
+        if key_of(tensor) and (memory := self.find(tensor.untyped_storage())):
             memory.version += 1
 
     def vacate(self, memory: Memory, target: TorchValue) -> None:
@@ -203,13 +203,11 @@ class Memories:
             memory.sync = memory.publish = None
             memory.shared, memory.version = False, 2**63
 
-    def _view(self, value: TorchValue, source: Value | None, memory: Memory) -> None:
+    def _view(self, value: TorchValue, source: Any, memory: Memory) -> None:
         value.derived = True
-        value.depth = getattr(source, "depth", 0) + 1
-        if isinstance(source, TorchValue):
-            value.gradient = source.gradient
-            if source.nbytes == value.nbytes and source.span == value.span == (0, value.nbytes):
-                value.source = source if source.dtype == value.dtype else None
+        value.depth = 1
+        if type(source) is TorchValue:
+            value.source, value.depth = source, source.depth + 1
         # A view of a view may be the first again, and paths should not go round in circles.
         known = memory.values.get(value.key)
         if known is not None and known.depth < value.depth:
@@ -257,7 +255,10 @@ class Memories:
             value.depth = 1
         memory.values[key] = value
         value.live = memory.live
-        return self._hold_unless_blank(value, memory)
+        if memory.blank:
+            value.data = None
+        self._hold(value, memory)
+        return value
 
     def _compare(self, value: TorchValue, memory: Memory, place: Place) -> TorchValue:
         """Give a value again if shared memory still agrees with it, or else a new one."""
@@ -298,16 +299,12 @@ class Memories:
         step.outputs = (value,)
         self._history.add(step)
 
-    def _hold_unless_blank(self, value: TorchValue, memory: Memory) -> TorchValue:
-        if memory.blank:  # Stale NaNs are of no interest until something computes with them.
-            value.data = value.source = None
-        self._hold(value, memory)
-        return value
-
     def _hold(self, value: TorchValue, memory: Memory) -> None:
         value.buffer = id(memory)
         if value.data is not None:
-            self._history.weight += value.weight if value.depth else value.nbytes
+            self._history.weight += (
+                value.weight if value.depth and value.nbytes > _SMALL else value.nbytes
+            )
             if memory.shared:
                 _pin_down(value)
             elif value.unscanned is not None:

@@ -1,25 +1,25 @@
 """What the recorder needs to know about an op, read once from its schema."""
 
-import enum
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 __all__ = ["Role", "Schema", "schema_of"]
 
 
-class Role(enum.Enum):
-    COMPUTES = "it reads its tensors"
-    VIEWS = "its results share the memory of its first argument"
-    REPLACES = "it overwrites its first argument without reading it"
-    CREATES = "it takes no more than shapes from its tensors"
-    ALLOCATES = "it leaves its result's memory as it found it"
-    IMPORTS = "it announces a tensor that was made from outside data"
-    EXPORTS = "it turns one element into a Python number"
-    IGNORED = "it has no bearing on any numbers"
-    COMPOSITE = "it is made of other ops, which only autograd's absence has hidden"
-    HIGHER_ORDER = "it runs functions that it is given"
+Role = Literal[
+    "computes",  # it reads its tensors
+    "views",  # its results share the memory of its first argument
+    "replaces",  # it overwrites its first argument without reading it
+    "creates",  # it takes no more than shapes from its tensors
+    "allocates",  # it leaves its result's memory as it found it
+    "imports",  # it announces a tensor that was made from outside data
+    "exports",  # it turns one element into a Python number
+    "ignored",  # it has no bearing on any numbers
+    "composite",  # it is made of other ops, which only autograd's absence has hidden
+    "branches",  # it runs one of two functions
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,7 @@ class Schema:
     each: bool = False  # it does the same to each tensor of some lists
     mask: int | None = None  # the argument that says which gradients it returns
     reshapes: bool = False  # it changes its first argument's layout in place
+    custom: bool = False  # it is not one of ATen's
     training: int | None = None  # the argument without which it writes nothing
 
 
@@ -42,23 +43,23 @@ def _named(role: Role, names: str) -> dict[str, Role]:
 
 
 _ROLES = {
-    **_named(Role.VIEWS, "_unsafe_view unsafe_split unsafe_split_with_sizes"),
+    **_named("views", "_unsafe_view unsafe_split unsafe_split_with_sizes"),
     **_named(
-        Role.REPLACES,
+        "replaces",
         "copy_ fill_ zero_ normal_ uniform_ bernoulli_ random_ exponential_ geometric_ cauchy_ "
         "log_normal_ _foreach_copy_ _foreach_zero_",
     ),
     **_named(
-        Role.CREATES,
+        "creates",
         "zeros_like ones_like full_like rand_like randn_like randint_like new_zeros new_ones "
         "new_full",
     ),
     **_named(
-        Role.ALLOCATES, "empty empty_like empty_strided empty_permuted new_empty new_empty_strided"
+        "allocates", "empty empty_like empty_strided empty_permuted new_empty new_empty_strided"
     ),
-    **_named(Role.IMPORTS, "lift_fresh set_"),
-    **_named(Role.EXPORTS, "_local_scalar_dense"),
-    **_named(Role.IGNORED, "resize_ resize_as_ detach_ record_stream is_pinned is_same_size"),
+    **_named("imports", "lift_fresh set_"),
+    **_named("exports", "_local_scalar_dense"),
+    **_named("ignored", "resize_ resize_as_ detach_ record_stream is_pinned is_same_size"),
 }
 # These update the running statistics, though their schemas do not say so.
 _BATCH_NORMS = ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm")
@@ -74,29 +75,31 @@ def schema_of(func: Any) -> Schema:
 
 def _describe(func: Any) -> Schema:
     if isinstance(func, torch._ops.HigherOrderOperator):
-        return Schema(func, f"torch.{func.name()}", Role.HIGHER_ORDER)
+        role: Role | None = "branches" if func.name() == "cond" else None
+        return Schema(func, f"torch.{func.name()}", role or "computes", custom=True)
     space, _, short = func._schema.name.partition("::")
     name, arguments = f"{space}.{short}", func._schema.arguments
     if space in ("profiler", "prim"):
-        return Schema(func, name, Role.IGNORED)
+        return Schema(func, name, "ignored")
     if _has_kernel(func, "CompositeImplicitAutograd") and not any(
         _has_kernel(func, key) for key in _OWN_KERNELS
     ):
-        return Schema(func, name, Role.COMPOSITE)
+        return Schema(func, name, "composite")
     if short in _BATCH_NORMS:
-        return Schema(func, name, Role.COMPUTES, writes=(3, 4), training=5)
+        return Schema(func, name, "computes", writes=(3, 4), training=5)
     reshapes = torch.Tag.inplace_view in func.tags
     role = _ROLES.get(short) if space == "aten" else None
     written = [a for a in arguments if a.alias_info and a.alias_info.is_write and not reshapes]
     return Schema(
         func,
         name,
-        role or (Role.VIEWS if func.is_view or reshapes else Role.COMPUTES),
+        role or ("views" if func.is_view or reshapes else "computes"),
         writes=tuple([i for i, a in enumerate(arguments) if a in written and not a.kwarg_only]),
         outs=tuple([a.name for a in written if a.kwarg_only]),
         each=short.startswith(_EACH),
         mask=next((i for i, a in enumerate(arguments) if a.name == "output_mask"), None),
         reshapes=reshapes,
+        custom=space != "aten",
         training=5 if short == "_native_batch_norm_legit" and written else None,
     )
 

@@ -11,33 +11,22 @@ from tensorviz.core.errors import TensorvizError
 from tensorviz.ops.aten_rules.replaying import unobserved
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.pytorch.memory import Memories
-from tensorviz.tracing.pytorch.values import DTYPES
+from tensorviz.tracing.pytorch.values import key_of
 from tensorviz.tracing.pytorch.whereabouts import Whereabouts
 from tensorviz.tracing.recorder import Recorder
 from tensorviz.tracing.steps import InputStep
 from tensorviz.tracing.values import Value
 
-__all__ = ["Tensors", "has_own_dispatch", "is_strided"]
+__all__ = ["Tensors", "has_own_dispatch"]
 
 _NOT_SEEN_MADE = "the trace did not see where this tensor was made"
 _UNREADABLE_NOTE = "The numbers in a {} could not be read, so a NaN there is not reported."
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
-_STRIDED = torch.strided
 
 
 def has_own_dispatch(cls: Any) -> bool:
     """Tell whether a subclass runs its ops itself, on tensors that it wraps."""
     return cls.__torch_dispatch__ is not _PLAIN_DISPATCH
-
-
-def is_strided(tensor: Any) -> bool:
-    """Tell whether a tensor's numbers lie in its storage in a way that NumPy could view."""
-    if tensor.layout is not _STRIDED or tensor.is_nested or tensor.is_meta:
-        return False
-    try:
-        return DTYPES[tensor.dtype] is not None
-    except TypeError:
-        return False
 
 
 class Tensors:
@@ -49,16 +38,16 @@ class Tensors:
 
     def value(self, tensor: Any, place: Place, read: bool = True) -> Value | None:
         """Give the value that a tensor holds now, or `None` if it cannot be read."""
-        if is_strided(tensor):
-            return self.memories.value(tensor, place, read)
+        if key := key_of(tensor):
+            return self.memories.value(tensor, key, place, read)
         if (value := self.current(tensor)) is None and (value := self.copy(tensor)) is not None:
             self._introduce(tensor, value, place)
         return value
 
     def current(self, tensor: Any) -> Value | None:
         """Give the value last bound to a tensor, unchecked."""
-        if is_strided(tensor):
-            return self.memories.current(tensor)
+        if key := key_of(tensor):
+            return self.memories.current(tensor, key)
         value = self._copies.get(id(tensor))
         return value if value and value.live and value.live() is tensor else None
 
@@ -66,14 +55,14 @@ class Tensors:
         """Give, after the run, the value of a tensor that it saw, or of a view of one."""
         value = self.current(tensor)
         unread = value is None or value.hollow
-        if unread and is_strided(tensor) and self.memories.find(tensor.untyped_storage()):
-            value = self.memories.value(tensor, place)
+        if unread and (key := key_of(tensor)) and self.memories.find(tensor.untyped_storage()):
+            value = self.memories.value(tensor, key, place)
             value.secure()
         return value
 
     def is_new(self, x: Any) -> bool:
         """Tell whether an object is a tensor with elements, in memory that no step has touched."""
-        strided = self.readable(x) and is_strided(x) and x.numel()
+        strided = self.readable(x) and key_of(x) and x.numel()
         return bool(strided) and self.memories.find(x.untyped_storage()) is None
 
     def readable(self, x: Any) -> bool:

@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Iterable
-from functools import cached_property
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from tensorviz.ops.aten_rules.replaying import unobserved
 from tensorviz.tracing.aliasing import Layout
 from tensorviz.tracing.values import Value
 
-__all__ = ["DTYPES", "Key", "TorchValue", "key_of", "scan_together"]
+__all__ = ["Key", "TorchValue", "key_of", "scan_together"]
 
 # Where a tensor lies in its storage, and how it reads it: offset, shape, strides (in elements),
 # dtype, and the conjugate and negative bits.
@@ -27,23 +27,31 @@ _SCANNED_BY_TORCH = 2**14  # elements: below this, NumPy's calls cost less
 _LIGHTEST_VIEW = 2**9  # bytes: a view holds its whole storage, so it must not pass for small
 
 
-class _DTypes(dict[Any, np.dtype[Any]]):
-    def __missing__(self, dtype: Any) -> np.dtype[Any]:
-        """Raise `TypeError` for the few that NumPy cannot hold."""
+class _DTypes(dict[Any, Any]):
+    def __missing__(self, dtype: Any) -> np.dtype[Any] | None:
         name = str(dtype).removeprefix("torch.")
         if name.startswith(("bfloat", "float8")):
             import ml_dtypes  # noqa: F401 (it teaches NumPy these names, and is slow to import)
-        self[dtype] = np.dtype(name)
-        return self[dtype]
+        self[dtype] = np.dtype(name) if name in np.sctypeDict and name != "complex32" else None
+        return self.get(dtype)
 
 
-DTYPES = _DTypes()
+_DTYPES = _DTypes()
+_STRIDED = torch.strided
 
 
-def key_of(tensor: Any) -> Key:
-    """Give what tells a tensor apart from the other views of its storage."""
+def key_of(tensor: Any) -> Key | None:
+    """Give what tells a tensor from other views of its storage, if NumPy could view it too."""
+    dtype = tensor.dtype
+    if (
+        tensor.layout is not _STRIDED
+        or tensor.is_nested
+        or tensor.is_meta
+        or _DTYPES[dtype] is None
+    ):
+        return None
     offset, shape = tensor.storage_offset(), tuple(tensor.shape)
-    return offset, shape, tensor.stride(), tensor.dtype, tensor.is_conj(), tensor.is_neg()
+    return offset, shape, tensor.stride(), dtype, tensor.is_conj(), tensor.is_neg()
 
 
 class TorchValue(Value):
@@ -55,13 +63,13 @@ class TorchValue(Value):
     depth = 0  # how many views lie between it and the op that wrote its memory
     derived = False  # it only views or gathers other values, and nothing has computed with it
     gradient = False  # it descends from the seed of a backward pass
-    source: Value | None = None  # a value with the very same elements, so one scan serves both
+    source: "TorchValue | None" = None  # what it views: one scan may serve both
     unscanned: list["TorchValue"] | None = None  # off the CPU, those to be scanned along with it
 
     def __init__(self, key: Key, storage: Any) -> None:
         self.key = key
         self.shape = key[1]
-        self.dtype = DTYPES[key[3]]
+        self.dtype = _DTYPES[key[3]]
         self.data = storage
         self.nbytes = math.prod(key[1]) * self.dtype.itemsize
 
@@ -69,17 +77,18 @@ class TorchValue(Value):
     def strides(self) -> tuple[int, ...]:  # type: ignore[override]
         return tuple([stride * self.dtype.itemsize for stride in self.key[2]])
 
-    @cached_property
+    @property
     def layout(self) -> Layout:
         """Where its elements lie, from the start of the storage."""
         size = self.dtype.itemsize
         return Layout(self.key[0] * size, self.shape, self.strides, size)
 
-    @cached_property
+    @property
     def span(self) -> tuple[int, int]:
         """The bytes of the storage from its first element to the end of its last."""
-        low, high = self.layout.bounds
-        return low, high + self.dtype.itemsize if self.nbytes else low
+        first, size = self.key[0], self.dtype.itemsize
+        reach = sum(map(mul, self.shape, self.key[2])) - sum(self.key[2]) + 1 if self.nbytes else 0
+        return first * size, (first + reach) * size
 
     @property
     def borrows(self) -> bool:
@@ -99,7 +108,8 @@ class TorchValue(Value):
 
     def overlaps(self, other: "TorchValue") -> bool:
         """Tell whether two values of one storage may have elements in common."""
-        return self.span[0] < other.span[1] and other.span[0] < self.span[1]
+        (start, stop), (other_start, other_stop) = self.span, other.span
+        return start < other_stop and other_start < stop
 
     def secure(self) -> None:
         """Copy the numbers out of the user's storage."""
@@ -136,7 +146,8 @@ class TorchValue(Value):
 
     def _measure(self) -> float:
         source, self.source = self.source, None
-        if source is not None and not source.hollow:
+        same = source and source.key[3] is self.key[3] and source.nbytes == self.nbytes
+        if source and same and not source.hollow and source.span == self.span == (0, self.nbytes):
             return source.peak
         if not self.nbytes or not self._intact():
             return 0.0
@@ -149,12 +160,7 @@ class TorchValue(Value):
 
     def _intact(self) -> bool:
         """Sharded training frees the storage of live tensors, and reading one would crash."""
-        if not self.borrows:
-            return True
-        last = self.key[0] + 1
-        for length, stride in zip(self.shape, self.key[2], strict=True):
-            last += (length - 1) * stride
-        return not self.nbytes or bool(last * self.dtype.itemsize <= self.data.nbytes())
+        return not self.borrows or not self.nbytes or self.span[1] <= self.data.nbytes()
 
     def _tensor(self) -> Any:
         if not self.borrows:

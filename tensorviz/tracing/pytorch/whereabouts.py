@@ -102,7 +102,8 @@ class Whereabouts:
                 where = Where(place, name or made.module, doubt=doubt)
             else:
                 where = Where(place, name or made.module, "backward", node.name(), doubt)
-        self._note_maker(where)
+        if _next_sequence() != self._next:
+            self._note_maker(where)
         self.last = where
         return where
 
@@ -133,8 +134,8 @@ class Whereabouts:
         """Autograd makes an op's node just before the op is dispatched."""
         if threading.get_ident() != self._thread:  # Each thread counts for itself.
             self._several_threads |= torch.is_grad_enabled()
-        elif (sequence := _next_sequence()) != self._next:
-            self._next = sequence
+        else:
+            self._next = sequence = _next_sequence()
             self._sequences.append(sequence - 1)
             self._makers.append(self._interned.setdefault(where, where))
 
