@@ -23,7 +23,7 @@ from tensorviz.core.locate import check_limit, first_indices
 from tensorviz.core.pairing import Comparisons, compare_leaves
 from tensorviz.core.patterns import Finding, describe
 from tensorviz.core.source import Source
-from tensorviz.core.sparse import SparseSource
+from tensorviz.core.sparse import SparseSource, aligned
 from tensorviz.core.tally import Tally
 from tensorviz.core.text import short_text
 
@@ -89,7 +89,7 @@ class _Errors(NamedTuple):
 
 
 @overload
-def compare(  # type: ignore[overload-overlap]
+def compare(
     a: Mapping[Any, Any],
     b: Any,
     rtol: float | None = ...,
@@ -176,7 +176,7 @@ def _merge(parts: list[_Errors]) -> _Errors:
 def _compare_blocks(
     a: Source, b: Source, rtol: float, atol: float, keep: int
 ) -> Iterator[tuple[Hits, _Errors]]:
-    if isinstance(a, SparseSource) and isinstance(b, SparseSource):
+    if isinstance(a, SparseSource) and isinstance(b, SparseSource) and a.fill == b.fill:
         return iter([_compare_sparse(a, b, rtol, atol)])
     compiled = worth_compiling(a.size)
     visit = functools.partial(
@@ -188,10 +188,7 @@ def _compare_blocks(
 def _compare_sparse(
     a: SparseSource, b: SparseSource, rtol: float, atol: float
 ) -> tuple[Hits, _Errors]:
-    positions = np.union1d(a.positions, b.positions)
-    x, y = np.zeros(positions.size, a.dtype), np.zeros(positions.size, b.dtype)
-    x[np.searchsorted(positions, a.positions)] = a.values
-    y[np.searchsorted(positions, b.positions)] = b.values
+    positions, (x, y) = aligned(a, b)
     differs, errors = _compare_runs(x, y, rtol, atol)
     if errors.worst:
         index = unravel(positions[list(errors.worst)], a.shape)[0]

@@ -65,8 +65,8 @@ def any_of(x: Any, kind: Kind) -> bool:
     """Tell whether any element is of a kind, stopping early and allocating no large mask."""
     source, kind = adapt(x), check_kind(kind)
     if isinstance(source, SparseSource):
-        if kind == "zero":
-            return source.values.size < source.size
+        if source.implied(kind):
+            return True
         source = adapt(source.values)
     if plain_dtype(source.dtype).kind in "iu" and kind not in {"zero", "masked"}:
         return False

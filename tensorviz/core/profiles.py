@@ -52,6 +52,8 @@ class Profile(NamedTuple):
         The first and the last position on each axis.
     slabs
         For each index of as many leading axes as fit; None if that is fewer than two.
+    tails
+        The same for trailing axes.
     diagonals
         For each `column - row + rows - 1` of the last two axes; None unless they form a matrix.
     """
@@ -59,6 +61,7 @@ class Profile(NamedTuple):
     axes: list[Counts]
     bounds: list[tuple[int, int]]
     slabs: Counts | None
+    tails: Counts | None
     diagonals: Counts | None
 
 
@@ -70,6 +73,11 @@ def bin_width(length: int) -> int:
 def _slab_depth(shape: Shape) -> int:
     depths = range(2, len(shape))
     return max((depth for depth in depths if math.prod(shape[:depth]) <= _MOST_BINS), default=0)
+
+
+def _tail_start(shape: Shape) -> int:
+    depth = _slab_depth(shape[::-1])
+    return len(shape) - depth if depth else 0
 
 
 def _has_diagonals(shape: Shape) -> bool:
@@ -92,11 +100,16 @@ def full_profile(shape: Shape) -> Profile:
         width = bin_width(length)
         widths = np.minimum(width, length - np.arange(0, length, width))
         axes.append(Counts((0,), widths * (size // length)))
-    slabs = Counts((0,) * depth, np.full(shape[:depth], math.prod(shape[depth:])))
+
+    def filled(sides: Shape) -> Counts:
+        return Counts((0,) * len(sides), np.full(sides, size // math.prod(sides)))
+
+    slabs = filled(shape[:depth]) if depth else None
+    tails = filled(shape[start:]) if (start := _tail_start(shape)) else None
     diagonals = None
     if _has_diagonals(shape):
         diagonals = Counts((0,), diagonal_lengths(*shape[-2:]) * math.prod(shape[:-2]))
-    return Profile(axes, [(0, length - 1) for length in shape], slabs if depth else None, diagonals)
+    return Profile(axes, [(0, length - 1) for length in shape], slabs, tails, diagonals)
 
 
 def profile_of_positions(
@@ -108,8 +121,15 @@ def profile_of_positions(
         first = int(bins.min())
         return Counts((first,), to_host(xp.bincount(bins - first)))
 
+    def counted_in(sides: Shape, bins: Any) -> Counts:
+        every = np.zeros(sides, np.int64)
+        counted(bins).add_to(every.reshape(-1))
+        return Counts((0,) * len(sides), every)
+
     axes, bounds = [], []
-    slabs = diagonals = later = None
+    slabs = tails = diagonals = later = None
+    if start := _tail_start(shape):
+        tails = counted_in(shape[start:], positions % math.prod(shape[start:]))
     for axis in reversed(range(len(shape))):
         outer = positions // shape[axis]
         column, positions = positions - outer * shape[axis], outer
@@ -118,20 +138,21 @@ def profile_of_positions(
         if axis == len(shape) - 2 and _has_diagonals(shape):
             diagonals = counted(later - column + shape[-2] - 1)
         if axis and axis == _slab_depth(shape):
-            every = np.zeros(shape[:axis], np.int64)
-            counted(outer).add_to(every.reshape(-1))
-            slabs = Counts((0,) * axis, every)
+            slabs = counted_in(shape[:axis], outer)
         later = column
-    return Profile(axes[::-1], bounds[::-1], slabs, diagonals)
+    return Profile(axes[::-1], bounds[::-1], slabs, tails, diagonals)
 
 
 def profile_of_mask(origin: Shape, mask: Array, shape: Shape) -> Profile:
     """Give the profile of the true elements of one block, of which there is at least one."""
     counts = _with_long_inner_axis(mask).view(np.uint8)
     slabs = diagonals = None
+    leading = _tail_start(shape)
+    stacked = _sum(counts, range(leading), 1)
+    tails = Counts(origin[leading:], stacked) if leading else None
     if _has_diagonals(shape):
         start = origin[-1] - (origin[-2] + mask.shape[-2]) + shape[-2]
-        plane = _sum(counts, range(mask.ndim - 2), 1)
+        plane = _sum(stacked, range(stacked.ndim - 2), math.prod(mask.shape[:leading]))
         diagonals = Counts((start,), _diagonal_sums(plane, math.prod(mask.shape[:-2])))
     axes, bounds = [], []
     most = 1
@@ -146,7 +167,7 @@ def profile_of_mask(origin: Shape, mask: Array, shape: Shape) -> Profile:
             counts, most = _sum(counts, range(axis, axis + 1), most), most * mask.shape[axis]
             if axis == _slab_depth(shape):
                 slabs = Counts(origin[:axis], counts)
-    return Profile(axes[::-1], bounds[::-1], slabs, diagonals)
+    return Profile(axes[::-1], bounds[::-1], slabs, tails, diagonals)
 
 
 def _with_long_inner_axis(mask: Array) -> Array:

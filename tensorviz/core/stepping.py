@@ -80,8 +80,7 @@ def _element(index: Sequence[int], shape: Shape) -> Shape:
 
 def _count(source: Source, kind: Kind) -> int:
     if isinstance(source, SparseSource):
-        unstored = source.size - source.values.size if kind == "zero" else 0
-        return unstored + _count_in_block((), source.values, kind)
+        return source.implied(kind) + _count_in_block((), source.values, kind)
     return sum(source.map(functools.partial(_count_in_block, kind=kind)))
 
 

@@ -13,6 +13,7 @@ from tensorviz.core.blocks import Shape
 from tensorviz.core.compiling import worth_compiling
 from tensorviz.core.dtypes import Array, Number
 from tensorviz.core.kinds import BASIC_KINDS, FLAGS, WORDS, Kind
+from tensorviz.core.resident import Resident
 from tensorviz.core.scan import Stats, merge, scan
 from tensorviz.core.source import Source
 from tensorviz.core.sparse import SparseSource
@@ -127,7 +128,9 @@ def summarise(source: Source, sample_size: int) -> Summary:
     return combine(source, source.map(visit))
 
 
-def measure(origin: Shape, block: Array, share: float, compiled: bool) -> tuple[Stats, Array]:
+def measure(
+    origin: Shape, block: Array | Resident, share: float, compiled: bool
+) -> tuple[Stats, Array]:
     """Give one block's part of a summary."""
     return scan(block, compiled), sample_of(block, share)
 
@@ -135,9 +138,10 @@ def measure(origin: Shape, block: Array, share: float, compiled: bool) -> tuple[
 def _measure_sparse(source: SparseSource, sample_size: int) -> list[tuple[Stats, Array]]:
     values, share = source.values, min(sample_size / max(source.size, 1), 1)
     parts = [measure((0,), values, share, worth_compiling(values.size))]
-    if zeros := source.size - values.size:
-        stats, zero = measure((0,), np.zeros(1, source.dtype), 1, compiled=False)
-        parts.append((stats._replace(zeros=zeros, finite=zeros), zero.repeat(round(zeros * share))))
+    if rest := source.size - values.size:
+        stats, fill = measure((0,), np.full(1, source.fill, source.dtype), 1, compiled=False)
+        stats = stats._replace(zeros=source.implied("zero"), finite=rest)
+        parts.append((stats, fill.repeat(round(rest * share))))
     return parts
 
 

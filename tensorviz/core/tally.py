@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tensorviz.core.blocks import Shape, unravel
+from tensorviz.core.blocks import Shape, ravel, unravel
 from tensorviz.core.dtypes import Array
 from tensorviz.core.hits import FEW, Hits
 from tensorviz.core.kinds import Kind, mask_of
@@ -71,6 +71,23 @@ class Tally:
             return np.unique(self.indices[:, axis], return_counts=True)
         return None
 
+    def filled(self, axes: range) -> Array:
+        """Give the indices of the first or the last axes at which every element is a hit.
+
+        They come as a `(k, len(axes))` array, which is empty unless they are known exactly.
+        """
+        sides = self.shape[axes.start : axes.stop]
+        slab_size = math.prod(self.shape) // math.prod(sides)
+        if self.count <= self._keep:
+            positions = ravel(self.indices[:, axes.start : axes.stop], sides)
+            positions, counts = np.unique(positions, return_counts=True)
+            return unravel(positions[counts == slab_size], sides)
+        known = self.profile.tails if axes.start else self.profile.slabs
+        if not known or (spare := known.values.ndim - len(axes)) < 0:
+            return np.empty((0, len(axes)), np.int64)
+        others = range(spare) if axes.start else range(-spare, 0)
+        return np.argwhere(known.values.sum(tuple(others)) == slab_size)
+
     def _settle(self) -> None:
         if not self._waiting:
             return
@@ -84,11 +101,9 @@ class Tally:
         def zeros(counts: Counts) -> Counts:
             return Counts(counts.start, np.zeros(counts.values.shape, np.int64))
 
-        axes, _, slabs, diagonals = self.full
+        axes, _, *others = self.full
         bounds = [(length, -1) for length in self.shape]
-        return Profile(
-            [*map(zeros, axes)], bounds, slabs and zeros(slabs), diagonals and zeros(diagonals)
-        )
+        return Profile([*map(zeros, axes)], bounds, *(part and zeros(part) for part in others))
 
     def _add_profile(self, part: Profile) -> None:
         whole = self._profile = self._profile or self._empty_profile()
@@ -99,17 +114,16 @@ class Tally:
 
 
 def _all_counts(profile: Profile) -> list[Counts]:
-    return [counts for counts in (*profile.axes, profile.slabs, profile.diagonals) if counts]
+    axes, _, *others = profile
+    return [*axes, *filter(None, others)]
 
 
 def tally_sparse(source: SparseSource, kind: Kind, keep: int = FEW) -> Tally:
-    """Tally a sparse tensor from its entries. Its zeros are everything else."""
+    """Tally a sparse tensor from its entries. Its zeros may be everything else."""
     shape, stored = source.shape, source.positions
-    if kind != "zero":
+    if not (zeros := source.implied(kind)):
         positions = stored[mask_of(source.values, kind)]
         return Tally(shape, keep, [Hits(positions.size, positions)])
-    if not (zeros := math.prod(shape) - stored.size):
-        return Tally(shape, keep)
     profile = full_profile(shape)
     taken = Tally(shape, 0, [Hits(stored.size, stored)]).profile
     for every, nonzero in zip(_all_counts(profile), _all_counts(taken), strict=True):

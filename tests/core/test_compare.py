@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
+from scipy import sparse
 
 import tensorviz as tv
 from tensorviz.core.compare import agreement, difference
+from tensorviz.core.stepping import step
+from tensorviz.core.survey import survey
+from tensorviz.core.tiles import tile
 from tests.core.oracles import dirty, random_shape, rearranged
 
 
@@ -62,6 +66,23 @@ def test_gaps_match_only_gaps():
     b = np.ma.array([9.0, 2.0, 3.0], mask=[1, 0, 0])
     assert tv.compare(a, b).indices.tolist() == [[1]]
     assert difference(a, b).read().tolist() == [None, None, 0]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_sparse_pairs_read_as_dense_ones_do(seed):
+    rng = np.random.default_rng(seed)
+    a, b = np.where(rng.random((2, 9, 11)) < 0.2, dirty(rng, (2, 9, 11)), 0)
+    b[:4] = a[:4]
+    results = [tv.compare(a, b), tv.compare(sparse.csr_array(a), sparse.coo_array(b))]
+    for derive in (agreement, lambda result: difference(result.a, result.b)):
+        dense, stored = map(derive, results)
+        np.testing.assert_array_equal(stored.read(), dense.read())
+        assert survey(stored).findings == survey(dense).findings
+        assert tv.summary(stored).zeros == tv.summary(dense).zeros
+        assert tv.summary(stored).mean == pytest.approx(tv.summary(dense).mean)
+        assert step(stored, "zero", (5, 5)) == step(dense, "zero", (5, 5))
+        ours, theirs = (tile(x, np.s_[1:, ::-2], (4, 3)) for x in (stored, dense))
+        np.testing.assert_array_equal([ours.low, ours.flags], [theirs.low, theirs.flags])
 
 
 def test_complex_numbers_differ_by_phase():
