@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorviz.core.blocks import Shape
+from tensorviz.core.blocks import Shape, ravel
 from tensorviz.core.dtypes import Array
 from tensorviz.core.indexing import Index, format_index
 from tensorviz.core.kinds import Kind
@@ -177,29 +177,45 @@ def _claim_along(axis: int, positions: Array, shape: Shape) -> tuple[str, Index]
 
 
 def _deep_slabs(tally: Tally) -> _Pattern | None:
-    """Look for indices of several leading axes, such as `[5, 7, :, :]`, that are all hits."""
-    if not (slabs := tally.profile.slabs):
-        return None
-    shape, deepest = tally.shape, slabs.values.ndim
-    claims: list[tuple[str, Index]] = []
-    named = np.zeros(slabs.values.shape, bool)
-    for depth in range(2, deepest + 1):
-        slab_size, inner = math.prod(shape[depth:]), tuple(range(depth, deepest))
-        full = (slabs.values.sum(inner) == slab_size) & ~named.all(inner)
-        found = np.argwhere(full)
-        if slab_size > 1 and _telling(len(found), slab_size, tally.count):
-            claims.append(_claim_slabs(found, shape))
-            named[full] = True
-    explained = named[tuple(tally.indices[:, :deepest].T)]
-    return _Pattern(claims, int(slabs.values[named].sum()), explained) if claims else None
+    """Look for indices of several axes that are all hits: `[5, 7, :, :]`, or `[:, 4, 0]`."""
+    ndim = len(tally.shape)
+    leading = _slabs_of(tally, [range(depth) for depth in range(2, ndim)])
+    trailing = _slabs_of(tally, [range(ndim - depth, ndim) for depth in range(2, ndim)])
+    return max(filter(None, [leading, trailing]), key=lambda found: found.covered, default=None)
 
 
-def _claim_slabs(found: Array, shape: Shape) -> tuple[str, Index]:
+def _slabs_of(tally: Tally, nested: list[range]) -> _Pattern | None:
+    """Name the full slabs of ever more axes, but for those inside one that is named already."""
+    shape = tally.shape
+    claims, covered = [], 0
+    named: list[tuple[range, Array]] = []
+
+    def is_named(indices: Array, start: int) -> Array:
+        inside = np.zeros(len(indices), bool)
+        for axes, slabs in named:
+            sides = shape[axes.start : axes.stop]
+            part = indices[:, axes.start - start : axes.stop - start]
+            inside |= np.isin(ravel(part, sides), ravel(slabs, sides))
+        return inside
+
+    for axes in nested:
+        slab_size = math.prod(shape) // math.prod(shape[axes.start : axes.stop])
+        if 1 < slab_size <= tally.count:
+            found = tally.filled(axes)
+            found = found[~is_named(found, axes.start)]
+            if _telling(len(found), slab_size, tally.count):
+                claims.append(_claim_slabs(found, axes, shape))
+                named.append((axes, found))
+                covered += len(found) * slab_size
+    return _Pattern(claims, covered, is_named(tally.indices, 0)) if claims else None
+
+
+def _claim_slabs(found: Array, axes: range, shape: Shape) -> tuple[str, Index]:
     def padded(entries: Sequence[Any]) -> Index:
-        return (*entries, *(_WHOLE,) * (len(shape) - len(entries)))
+        return (*(_WHOLE,) * axes.start, *entries, *(_WHOLE,) * (len(shape) - axes.stop))
 
     columns = [np.unique(column) for column in found.T]
-    entries = [_entry(column, length) for column, length in zip(columns, shape, strict=False)]
+    entries = [_entry(column, shape[axis]) for column, axis in zip(columns, axes, strict=True)]
     if None not in entries and math.prod(map(len, columns)) == len(found):
         return f"all of {format_index(padded(entries))} is {{}}", padded(entries)
     shown = [padded(index) for index in found[:_MOST_INDICES].tolist()]

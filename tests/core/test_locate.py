@@ -1,6 +1,7 @@
 """Locations, marks, stepping and the patterns that are named."""
 
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -77,6 +78,14 @@ PATTERNS = [
     (HEADS, [at[:, [0, 2, 7]]], "all of [:, [0, 2, 7], :, :] is NaN"),
     (HEADS, [at[0, 1, 2], at[3, 4, 5]], "all of [0, 1, 2, :], [3, 4, 5, :] is NaN"),
     (HEADS, [at[5, 7], at[0, 1, 2, 3]], "all of [5, 7, :, :] is NaN; also NaN at [0, 1, 2, 3]"),
+    (HEADS, [at[..., 0, 0], at[..., 4, 7]], "all of [:, :, 0, 0], [:, :, 4, 7] is NaN"),
+    (
+        (600, 3, 8, 8),
+        [at[..., 1, 2], at[:, 0, 4, 7], at[:, 2, 0, 1], at[0, 1, 5, 5]],
+        "all of [:, :, 1, 2] is NaN; all of [:, 0, 4, 7], [:, 2, 0, 1] is NaN; "
+        "also NaN at [0, 1, 5, 5]",
+    ),
+    ((5, 300, 300), [at[:, 0, 9], at[:, 4, 7]], "all of [:, 0, 9], [:, 4, 7] is NaN"),
     (HEADS, [at[..., UPPER]], "NaN fills the upper triangle"),
     (HEADS, [at[..., ~UPPER]], "NaN fills the lower triangle and the diagonal"),
     (HEADS, [at[2, :, UPPER.T]], "NaN fills the lower triangle of [2, :, :, :]"),
@@ -107,6 +116,19 @@ def test_one_element_short_of_a_pattern_is_not_that_pattern():
         assert not re.search(r"\[5, 7, :, :\]|triangle", str(tv.locate(x)))
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_pixels_that_are_blank_in_every_image(order, small_blocks):
+    images = np.asarray(np.random.default_rng(0).integers(0, 3, (200, 8, 8)), order=order)
+    images[:, [0, 4, 4], [0, 0, 7]] = images[1:, 6, 6] = 0
+    images[0, 6, 6] = 1
+    blank, others = tv.locate(images, "zero").findings
+    assert blank.text == "all of [:, 0, 0], [:, 4, 0], [:, 4, 7] is zero"
+    assert others.text.endswith(f"and {(images == 0).sum() - 3 * 200 - 3} more")
+    with np.errstate(invalid="ignore"):
+        standard = (images - images.mean(0)) / images.std(0)
+    assert str(tv.locate(standard)) == "600 elements: all of [:, 0, 0], [:, 4, 0], [:, 4, 7] is NaN"
+
+
 def test_the_default_kind_is_named_after_what_was_found():
     assert (
         str(tv.locate(np.where(UPPER, -np.inf, 1))) == "496 elements: -Inf fills the upper triangle"
@@ -118,15 +140,17 @@ def test_the_default_kind_is_named_after_what_was_found():
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_every_claim_is_true(seed, small_blocks):
+def test_every_claim_is_true(seed, small_blocks, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr(sys.modules["tensorviz.core.locate"], "FEW", 5)
     rng = np.random.default_rng(seed)
     shape = (*random_shape(rng, 6)[:2], *rng.integers(3, 8, 2).tolist())
     x = np.ones(shape)
     for _ in range(rng.integers(1, 4)):
         x[tuple(rng.choice([rng.integers(n), at[:], at[:], at[1:], at[::2]]) for n in shape)] = 0
     named = np.zeros(shape, bool)
-    for finding in tv.locate(x, "zero").findings:
-        assert (x[finding.index] == 0).all() or "fills" in finding.text
+    for finding in tv.locate(x, "zero", limit=0).findings:
+        assert not finding.index or (x[finding.index] == 0).all() or "fills" in finding.text
         if finding.text.startswith("all of") and "…" not in finding.text:
             for index in re.findall(r"\[(?:[^][]|\[[^]]*\])*\]", finding.text):
                 named[eval(f"at{index}")] = True
