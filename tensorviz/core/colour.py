@@ -14,6 +14,7 @@ __all__ = ["ColourRange", "Histogram", "colour_range", "histogram"]
 _SAMPLE = 2**14
 _TAIL = 0.005
 _MASK_GAP = 100
+_NEGLIGIBLE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def _robust_ends(values: Array, least: Number, most: Number) -> tuple[Number, Nu
     values = np.sort(_without_masks(values))
     tail = int(values.size * _TAIL)
     low, high = number(values[tail]), number(values[-1 - tail])
-    if low == high:
+    if low == high or _stand_for_zero(values, max(-low, high), least, most):
         return least, most
     # An extreme that costs little contrast is better shown than clipped.
     margin = (high - low) / 4 if isinstance(low, int) else high / 4 - low / 4
@@ -107,11 +108,19 @@ def _robust_ends(values: Array, least: Number, most: Number) -> tuple[Number, Nu
     )
 
 
+def _stand_for_zero(values: Array, reach: Number, least: Number, most: Number) -> bool:
+    """Tell whether the values up to `reach` only stand for zero, as in a saturated softmax."""
+    if least >= 0 and reach < _NEGLIGIBLE and 0.5 <= most <= 1:
+        return True
+    # Such values have no scale of their own: most are negligible even beside the largest of them.
+    return bool(np.sort(_sizes(values))[values.size // 2] < reach * _NEGLIGIBLE)
+
+
 def _without_masks(values: Array) -> Array:
-    """Drop values of much the same magnitude that dwarf all the rest, if the rest vary."""
+    """Drop large values of much the same magnitude that dwarf all the rest, if the rest vary."""
     sizes = _sizes(values)
     rest = sizes < sizes.max() / 4
-    if rest.any() and sizes[rest].max() < sizes.max() / _MASK_GAP:
+    if sizes.max() > 1 and rest.any() and sizes[rest].max() < sizes.max() / _MASK_GAP:
         kept: Array = values[rest]
         if kept.min() < kept.max():
             return kept

@@ -70,6 +70,20 @@ def test_masks_do_not_take_the_colours(mask):
     assert 2 < scale.high == -scale.low < 5
 
 
+@pytest.mark.parametrize(
+    "x",
+    [
+        np.float32([1, 1, 1, 3.9e-36, 4.1e-28, 9e-43, 2.7e-33, 9.4e-30, 1.2e-22, 2e-37]),
+        np.array([100, 100, 3.9e-36, 4.1e-28, 2.7e-33, 9.4e-30, 1.2e-22]),
+        np.array([0.997, 0.001, 0.002]),
+        np.append(np.exp(NOISE - 30), 1),
+    ],
+)
+def test_the_winners_of_a_saturated_softmax_are_not_a_mask(x):
+    places = colour_range(x).place(x)
+    np.testing.assert_allclose(places, x / x.max(), atol=0.01)
+
+
 def test_an_outlier_is_clipped_unless_that_is_turned_off():
     x = np.abs(NOISE[:5, :5])
     x[0, 0] = 1e6
