@@ -53,6 +53,8 @@ class Source:
         Whether it lives in memory that the user's program can write to.
     views
         Whether `fetch` copies nothing, so that blocks may be larger.
+    unrounded
+        The columns of a table whose integers `dtype` cannot hold, by position, as they are stored.
     """
 
     shape: Shape
@@ -65,6 +67,7 @@ class Source:
     grain: Shape | None = None
     volatile: bool = False
     views: bool = False
+    unrounded: tuple[tuple[int, "Source"], ...] = ()
     remote: ClassVar[bool] = False
     """Whether work goes to its blocks, so that it must lead a `map` over several sources."""
 
@@ -114,6 +117,7 @@ class Source:
             labels=tuple(_take(self.labels[axis], taken) for axis, taken in ranges.items()),
             order=self.order and [kept.index(axis) for axis in self.order if axis in ranges],
             grain=self.grain and tuple(self.grain[axis] for axis in kept),
+            unrounded=(),
         )
 
     def _sliced(self, index: list[int | slice], **fields: Any) -> "Source":

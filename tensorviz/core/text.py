@@ -8,9 +8,18 @@ import numpy as np
 
 from tensorviz.core.adapters import adapt
 from tensorviz.core.dtypes import Array, Number, plain
+from tensorviz.core.indexing import full_index
 from tensorviz.core.kinds import unmask
 
-__all__ = ["bytes_text", "element_text", "exact_text", "exact_texts", "shape_text", "short_text"]
+__all__ = [
+    "bytes_text",
+    "element_text",
+    "exact_text",
+    "exact_texts",
+    "shape_text",
+    "short_text",
+    "slice_texts",
+]
 
 
 def exact_text(value: Any) -> str:
@@ -49,7 +58,22 @@ def _float_text(scalar: Any) -> str:
 
 def element_text(x: Any, index: Sequence[int]) -> str:
     """Write one element of any tensor exactly."""
-    return exact_text(adapt(x).read(tuple(index)))
+    return str(slice_texts(x, tuple(index)).item())
+
+
+def slice_texts(x: Any, index: Any) -> Array:
+    """Write a basic slice of any tensor exactly, as an array of strings."""
+    source = adapt(x)
+    array = source.read(index)
+    texts = np.array(exact_texts(array), object).reshape(array.shape)
+    for place, column in source.unrounded:
+        rows, columns = full_index(index, source.shape)
+        taken = range(source.shape[1])[columns]
+        if isinstance(taken, range) and place in taken:
+            texts[..., taken.index(place)] = slice_texts(column, (rows,))[()]
+        elif taken == place:
+            return slice_texts(column, (rows,))
+    return texts
 
 
 def short_text(number: Number, digits: int = 3) -> str:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tensorviz.core.colour import ColourRange, colour_range
 from tensorviz.core.dtypes import real
+from tensorviz.core.indexing import Index
 from tensorviz.core.kinds import (
     FLAGS,
     MASKED,
@@ -20,7 +21,8 @@ from tensorviz.core.kinds import (
     flags_of,
     unmask,
 )
-from tensorviz.core.text import exact_texts, short_text
+from tensorviz.core.source import Source
+from tensorviz.core.text import exact_texts, short_text, slice_texts
 from tensorviz.widgets.wire import Json
 
 __all__ = [
@@ -31,6 +33,7 @@ __all__ = [
     "OFFENDS",
     "Cells",
     "Ramp",
+    "cells_in",
     "cells_of",
     "levels_of",
     "ramp_of",
@@ -91,7 +94,11 @@ class Cells:
 
 
 def cells_of(
-    array: NDArray[Any], colours: ColourRange | None = None, *, log: bool = False
+    array: NDArray[Any],
+    colours: ColourRange | None = None,
+    *,
+    log: bool = False,
+    texts: list[str] | None = None,
 ) -> Cells:
     """Give one cell, with its text, for each element of a small array."""
     flags = np.asarray(flags_of(array))
@@ -99,11 +106,19 @@ def cells_of(
     has_value = flags & (ZERO | NONZERO) != 0
     values = np.where(has_value, values, np.zeros((), values.dtype))
     colours = colours or colour_range(values[has_value])
-    texts = exact_texts(array)
+    texts = texts or exact_texts(array)
     labels = None
     if len(texts) <= _MOST_LABELS:
         labels = [_label(text, value) for text, value in zip(texts, values.flat, strict=True)]
     return Cells(levels_of(values, colours, log), flags, ramp_of(colours), texts, labels)
+
+
+def cells_in(source: Source, index: Index, colours: ColourRange, *, transpose: bool) -> Cells:
+    """Give the cells of a small slice of a tensor."""
+    array = source.read(index)
+    order: Literal["C", "F"] = "F" if transpose else "C"
+    texts = slice_texts(source, index).ravel(order).tolist() if source.unrounded else None
+    return cells_of(array.T if transpose else array, colours, texts=texts)
 
 
 def ramp_of(colours: ColourRange) -> Ramp:

@@ -19,7 +19,7 @@ from tensorviz.widgets.cells import (
     OFFENDS,
     Cells,
     Ramp,
-    cells_of,
+    cells_in,
     levels_of,
     ramp_of,
     rings,
@@ -243,8 +243,7 @@ class Frame:
         levels = levels_of(_middle(part), colours, log)
         cells = Cells(levels, part.flags, ramp_of(colours), rings=rings(part.flags))
         if self._exact and part.steps == (1, 1):
-            array = source.read(index)
-            written = cells_of(array.T if self._transposed else array, colours)
+            written = cells_in(source, index, colours, transpose=self._transposed)
             cells = replace(cells, texts=written.texts, labels=written.labels)
         if len(self._view.axes) != 1 or part.shape[1] == 1:
             return Plane(title, index, cells)

@@ -259,7 +259,8 @@ def _kept(source: Source) -> Source:
         return source
     copy = adapt(source.read().copy())
     described = {key: getattr(source, key) for key in ("dtype_name", "names", "labels")}
-    return replace(copy, **described, volatile=False)
+    unrounded = tuple((place, _kept(column)) for place, column in source.unrounded)
+    return replace(copy, **described, volatile=False, unrounded=unrounded)
 
 
 def _verdict(found: Comparison) -> str:

@@ -7,6 +7,7 @@ import weakref
 
 import ipywidgets
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -343,3 +344,30 @@ def test_a_failed_check_opens_on_the_offending_cells(x):
     flags = inspector.presenter.frame.planes[0].cells.flags
     np.testing.assert_array_equal(flags & OFFENDS != 0, x[1, 2] == 0)
     assert str(caught.value) in repr(inspector)
+
+
+def test_a_comparison_of_vast_sparse_matrices():
+    side = 10**7
+    a = sparse.coo_array(([1.0, 2.0, 3.0], ([0, 5, 9], [0, side - 1, 9])), shape=(side, side))
+    b = sparse.coo_array(([1.0, 7.0], ([0, 5], [0, side - 1])), shape=(side, side))
+    subject = tv.Inspector(tv.compare(a, b)).presenter.subject
+    assert subject.first("offends", 5) == [(5, side - 1), (9, 9)]
+    assert subject.values((5, side - 1)) == ["2.0", "7.0", "-5.0"]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "Int64", "uint64"])
+def test_large_integers_beside_a_float_column_are_written_exactly(dtype):
+    ids = [str(2**60 + 1), str(2**53 + 1)]
+    frame = pd.DataFrame({"x": [0.5, 0.1], "id": pd.array([2**60 + 1, 2**53 + 1], dtype)})
+    inspector = tv.Inspector(frame)
+    frame.iloc[0, 1] = 7
+
+    def texts():
+        return unpack(inspector._state)["frame"]["planes"][0]["cells"]["texts"]
+
+    assert texts() == ["0.5", ids[0], "0.1", ids[1]]
+    assert inspector.presenter.subject.values((0, 1)) == ids[:1]
+    inspector.axes = (1, 0)
+    assert texts() == ["0.5", "0.1", *ids]
+    inspector.index = "[1, ::-1]"
+    assert texts() == [ids[1], "0.1"]

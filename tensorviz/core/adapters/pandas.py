@@ -1,5 +1,6 @@
 """pandas' frames, series and indexes, with their labels. `pd.NA` counts as masked."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from tensorviz.core.errors import BadTypeError
 from tensorviz.core.source import Source
 
 __all__ = ["adapt"]
+
+_EXACT = 2**53  # up to here, integers are also floats
 
 
 def adapt(x: Any) -> Source:
@@ -43,7 +46,15 @@ def adapt(x: Any) -> Source:
         names=axis_names(axis.name for axis in x.axes),
         labels=tuple(None if axis.equals(pd.RangeIndex(len(axis))) else axis for axis in x.axes),
         volatile=True,
+        unrounded=_rounded_columns(x) if x.ndim == 2 and dtype.kind in "fc" else (),
     )
+
+
+def _rounded_columns(frame: Any) -> tuple[tuple[int, Source], ...]:
+    places = [at for at, kind in enumerate(frame.dtypes) if _numpy_dtype(None, kind).kind in "iu"]
+    integers = frame.iloc[:, places]
+    large = ((integers.max() >= _EXACT) | (integers.min() <= -_EXACT)).fillna(False)
+    return tuple((at, adapt(frame.iloc[:, at])) for at in itertools.compress(places, large))
 
 
 def _numpy_dtype(name: Any, stored: Any) -> np.dtype[Any]:
