@@ -140,6 +140,8 @@ class Instrumenter:
                 continue
             visited[id(each)] = each
             kind = KIND[type(each)]
+            if kind is Kind.FRAMEWORK and not older and self.older_name(each) is not None:
+                continue  # A model that was searched at the start is not searched at each call.
             if older and kind not in (Kind.PLAIN, Kind.OTHER) and id(each) not in self._older:
                 weak = type(each).__weakrefoffset__
                 if weak or kind is Kind.FLOAT or kind is Kind.SCALAR or _holds_numbers(each):

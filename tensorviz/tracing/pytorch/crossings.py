@@ -158,7 +158,7 @@ class Crossings:
         exported = self.exported
         self.end()
         if kind is Kind.FRAMEWORK:
-            value = tensors.current(result) if tensors.readable(result) else None
+            value = tensors.memories.behind(result) if tensors.readable(result) else None
             if value and (maker := recorder.history.maker(value)):
                 maker.by_name = True
             return

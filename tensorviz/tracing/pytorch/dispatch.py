@@ -1,5 +1,6 @@
 """Turn each op that PyTorch dispatches into a step."""
 
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -26,6 +27,7 @@ Arguments = Sequence[Any]
 Keywords = Mapping[str, Any]
 
 _Tensor = torch.Tensor
+_DETACH = torch.ops.aten.detach.default  # It is how a gradient is stored.
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _CONSTANTS = frozenset({int, bool, str, type(None), torch.dtype, torch.device, torch.layout})
 _STEPS = {"views": ViewStep, "allocates": EmptyStep}
@@ -74,9 +76,18 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         schema, kwargs = schema_of(func), kwargs or {}
         if schema.role in _NO_STEP:
             return self._pass(schema, args, kwargs)
+        # The views inside a derivative or a layer are half of all ops, and tell the user nothing.
+        # They get no step: the op that uses one reads it off the memory.
+        caller, views = sys._getframe().f_back, schema.role == "views" and not schema.reshapes
+        if views and func is not _DETACH and self._whereabouts.is_engine(caller):
+            return func._op(*args, **kwargs)
         self._before()
         with self._lock:
-            where = self._whereabouts.find()
+            where = self._whereabouts.find(caller)
+            if views and where.inner and self._memories.covers(args[0]):
+                if where.node == _ACCUMULATING:
+                    self._note_gradient(self._memories.behind(args[0]))
+                return func._op(*args, **kwargs)
             if schema.role == "exports":
                 self._crossings.exported = self._tensors.value(args[0], where.place)
                 return func(*args, **kwargs)
@@ -87,7 +98,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             step = self._recorder.running = self._begin(schema, where, args, kwargs)
             if written := _written(schema, args, kwargs) if schema.writes or schema.outs else ():
                 self._memories.clear(written)
-            result = _quietly(func, args, kwargs) if schema.custom else func(*args, **kwargs)
+            result = _quietly(func, args, kwargs) if schema.custom else func._op(*args, **kwargs)
             self._finish(schema, step, result, written)
             return result
 
@@ -103,7 +114,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             return schema.func._op_dk(_COMPOSITE, *args, **kwargs)
 
     def _begin(self, schema: Schema, where: Where, args: Arguments, kwargs: Keywords) -> TorchStep:
-        role, (place, module, phase, node, doubt) = schema.role, where
+        role, (place, module, phase, node, doubt, _) = schema.role, where
         step = _STEPS.get(role, TorchStep)(place, schema.name, (), NO_KEYWORDS, [])
         step.module, step.phase, step.node = module, phase, node
         if doubt:
@@ -190,13 +201,13 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         if step.node == _ACCUMULATING and (stored := step.outputs or step.inputs):
             self._note_gradient(stored[0])
 
-    def _note_gradient(self, value: Value) -> None:
+    def _note_gradient(self, value: Value | None) -> None:
         """Count a parameter's latest gradient as left behind, even if its model dies."""
         key = id(torch._C._current_autograd_node().variable)
-        if old := self._gradients.get(key):
+        if old := self._gradients.pop(key, None):
             old.shown = False
-        self._gradients[key] = value
-        value.shown = True
+        if value is not None:
+            self._gradients[key], value.shown = value, True
 
     def _settle(self, step: TorchStep) -> None:
         self._recorder.settle(step)

@@ -13,12 +13,12 @@ from weakref import ref
 
 import torch
 
-from tensorviz.tracing.aliasing import Alias
 from tensorviz.tracing.history import History
 from tensorviz.tracing.places import Place
+from tensorviz.tracing.pytorch.steps import GatherStep
 from tensorviz.tracing.pytorch.values import Key, TorchValue, key_of
 from tensorviz.tracing.retiring import retire
-from tensorviz.tracing.steps import AliasStep, Step, UnseenStep
+from tensorviz.tracing.steps import Step, UnseenStep
 
 __all__ = ["Memories", "Memory"]
 
@@ -40,6 +40,7 @@ class Memory:
     shared = False  # NumPy can write to it, and no op would say so
     sync: Callable[[Place], None] | None = None  # takes in what traced NumPy code has written
     publish: Callable[[TorchValue, Place], None] | None = None  # tells NumPy's side of a write
+    _covered = -1  # its size when that was last found to hold
     version = 0  # the highest that the writes seen so far can have raised a version counter to
 
     def __init__(self, storage: Any) -> None:
@@ -48,6 +49,12 @@ class Memory:
         self.values: dict[Key, TorchValue] = {}
         self.layers: list[TorchValue] = []  # each written over those before it
         self.former: list[ref[TorchValue]] = []  # no longer looked up, but still borrowing
+
+    def is_covered(self, storage: Any) -> bool:
+        """Tell whether the layers account for every element, so that any view can be read off."""
+        if self._covered != (size := storage.nbytes()):
+            self._covered = size if self.layers and self.layers[0].fills(storage) else -1
+        return bool(self._covered == size)
 
     def borrowers(self) -> list[TorchValue]:
         former = [value for held in self.former if (value := held()) is not None]
@@ -69,10 +76,23 @@ class Memories:
         memory = self._known.get(id(storage))
         return memory if memory is not None and memory.storage() is storage else None
 
+    def covers(self, tensor: Any) -> bool:
+        """Tell whether any view of a tensor could be read off what is known of its memory."""
+        if tensor.layout is not torch.strided:
+            return False
+        memory = self.find(storage := tensor.untyped_storage())
+        return memory is not None and memory.is_covered(storage)
+
     def current(self, tensor: Any, key: Key) -> TorchValue | None:
         """Give the value last bound to a tensor, unchecked."""
         memory = self.find(tensor.untyped_storage())
         return memory and memory.values.get(key)
+
+    def behind(self, tensor: Any) -> TorchValue | None:
+        """Give a tensor's value or, for a view that has none yet, that of all its memory."""
+        if not (key := key_of(tensor)) or not (memory := self.find(tensor.untyped_storage())):
+            return None
+        return memory.values.get(key) or (memory.layers[-1] if memory.layers else None)
 
     def value(self, tensor: Any, key: Key, place: Place, read: bool = True) -> TorchValue:
         """Give a tensor's value. Without `read`, the op only views or replaces its elements."""
@@ -173,7 +193,7 @@ class Memories:
 
     def compact(self, memory: Memory, place: Place, most: int = _MOST_LAYERS) -> None:
         """Merge a storage's writes into one value, if there are many."""
-        if len(memory.layers) > most and memory.layers[0].fills(memory.storage()):
+        if len(memory.layers) > most and memory.is_covered(memory.storage()):
             self._gather(memory.layers[0].key, memory.layers, memory, place)
 
     def share(self, memory: Memory) -> None:
@@ -222,7 +242,7 @@ class Memories:
     def _meet(self, tensor: Any, key: Key, memory: Memory, place: Place) -> TorchValue:
         """Give a value to a tensor that is new, or that views memory which was written since."""
         storage, layers = memory.storage(), memory.layers
-        if layers and layers[0].fills(storage):
+        if memory.is_covered(storage):
             return self._gather(key, layers, memory, place)
         value = TorchValue(key, storage)
         value.unscanned = None if tensor.is_cpu else self._unscanned
@@ -243,9 +263,10 @@ class Memories:
         value = TorchValue(key, storage := memory.storage())
         value.unscanned, value.derived = layers[0].unscanned, True
         value.gradient = layers[-1].gradient
-        alias = Alias([layer.layout for layer in layers], value.layout)
-        self._add(AliasStep(place, tuple(layers), alias), value)
-        if value.fills(storage) and len(layers) > 1:
+        self._add(GatherStep(place, layers), value)
+        if len(layers) == 1:
+            value.source, value.depth = layers[0], 1
+        elif value.fills(storage):
             for layer in memory.layers:
                 if memory.values.get(layer.key) is not layer:
                     layer.live = None

@@ -53,7 +53,7 @@ class TorchRecorder(Framework):
         return tensors.recorded(tensor, place) if self._finished else tensors.value(tensor, place)
 
     def current(self, tensor: Any) -> Value | None:
-        return self._tensors.current(tensor) if self._tensors.readable(tensor) else None
+        return self._tensors.memories.behind(tensor) if self._tensors.readable(tensor) else None
 
     def begin(
         self,

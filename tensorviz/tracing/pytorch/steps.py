@@ -1,14 +1,18 @@
 """An ATen op as a step."""
 
+from typing import Any
+
 from tensorviz.core.errors import NotKeptError
 from tensorviz.ops import meaning
 from tensorviz.ops.aten_rules.slopes import in_gradient
 from tensorviz.ops.call import Diagnosis, Index, Relation
 from tensorviz.tracing.aliasing import Alias
+from tensorviz.tracing.operands import OPERAND
+from tensorviz.tracing.places import Place
 from tensorviz.tracing.pytorch.values import TorchValue
-from tensorviz.tracing.steps import Step, UnseenStep
+from tensorviz.tracing.steps import NO_KEYWORDS, AliasStep, Step, UnseenStep
 
-__all__ = ["EmptyStep", "TorchStep", "ViewStep"]
+__all__ = ["EmptyStep", "GatherStep", "TorchStep", "ViewStep"]
 
 # How far these spread a NaN depends on the kernel that the backend picks.
 _KERNEL_BOUND = frozenset({"attention", "convolve", "convolution_backward", "attention_backward"})
@@ -64,6 +68,21 @@ class ViewStep(TorchStep):
             assert isinstance(target, TorchValue)
             return Alias([source.layout], target.layout)
         return None
+
+
+class GatherStep(AliasStep):
+    """A view that no step gave, read off the values that were written to its memory."""
+
+    views = True
+
+    def __init__(self, place: Place, layers: list[TorchValue]) -> None:
+        args = tuple(map(OPERAND, range(len(layers))))
+        Step.__init__(self, place, "view", args, NO_KEYWORDS, tuple(layers))
+
+    @property
+    def alias(self) -> Alias:  # type: ignore[override]
+        values: Any = (*self.inputs, self.outputs[0])
+        return Alias([value.layout for value in values[:-1]], values[-1].layout)
 
 
 class EmptyStep(TorchStep):

@@ -3,8 +3,8 @@
 No hook is put on any module: a hook would turn PyTorch's fast paths off, and change results.
 """
 
+import functools
 import re
-import sys
 import threading
 from array import array
 from bisect import bisect_right
@@ -52,6 +52,7 @@ class Where(NamedTuple):
     phase: str = "forward"
     node: str = ""
     doubt: str | None = None
+    inner: bool = False  # it is inside a module that a library defines
 
 
 class Whereabouts:
@@ -69,21 +70,40 @@ class Whereabouts:
         self._makers: list[Where] = []
         self._interned: dict[Where, Where] = {}
         self._several_threads = False
+        self._sequence, self._derivative = -1, self.last  # the node that ran last
 
-    def find(self) -> Where:
-        """Say where the op that is being dispatched comes from."""
-        roles, node = self._roles, _current_node()
-        frame: FrameType | None = sys._getframe(2)
-        user = module = None
-        special = 0
+    def is_engine(self, caller: FrameType | None) -> bool:
+        """Tell whether ops from this frame belong to a derivative that PyTorch itself defines."""
+        return caller is None or self._roles.get(id(caller.f_code)) == _ENGINE
+
+    def find(self, caller: FrameType | None) -> Where:
+        """Say where an op comes from. On an accelerator's backward thread it has no caller."""
+        node = _current_node()
+        if node is None or not self.is_engine(caller):
+            where = self._on_stack(caller, node)
+        elif (sequence := node._sequence_nr()) == self._sequence != _ACCUMULATES:
+            where = self._derivative
+        else:
+            place, module, _, _, doubt, _ = self._maker_of(node, caller)
+            where = self._derivative = Where(place, module, "backward", node.name(), doubt, True)
+            self._sequence = sequence
+        if _next_sequence() != self._next:
+            self._note_maker(where)
+        self.last = where
+        return where
+
+    def _on_stack(self, frame: FrameType | None, node: Any) -> Where:
+        roles, user, module = self._roles, None, None
+        special, inner = 0, False
         while frame is not None:
             role = roles.get(id(frame.f_code)) or self._classify(frame.f_code)
             if role == _LIBRARY:
                 pass
+            elif role == _MODULE:
+                if module is None:
+                    module, inner = frame, user is None
             elif role == _USER:
                 user = user or frame
-            elif role == _MODULE:
-                module = module or frame
             elif role == _ENGINE or (role == _START and user):
                 break
             elif role == _COMPILED:
@@ -93,26 +113,22 @@ class Whereabouts:
             frame = frame.f_back
         name = self._module_name(module) if module else ""
         if node is None:
-            place = self._place(user) if user else self.last.place
-            where = Where(place, name, "backward" if special == _SEED else "forward")
-        else:
-            made = self._maker_of(node, frame)
-            place, doubt = (self._place(user), None) if user else (made.place, made.doubt)
-            if special == _RECOMPUTE:
-                where = Where(place, name or made.module, doubt=doubt)
-            else:
-                where = Where(place, name or made.module, "backward", node.name(), doubt)
-        if _next_sequence() != self._next:
-            self._note_maker(where)
-        self.last = where
-        return where
+            phase = "backward" if special == _SEED else "forward"
+            return Where(
+                self._place(user) if user else self.last.place, name, phase, "", None, inner
+            )
+        made = self._maker_of(node, frame)
+        place, doubt = (self._place(user), None) if user else (made.place, made.doubt)
+        if special == _RECOMPUTE:
+            return Where(place, name or made.module, doubt=doubt, inner=inner)
+        return Where(place, name or made.module, "backward", node.name(), doubt)
 
     def name_of(self, tensor: Any) -> str | None:
         """Give a tensor's name, if it was in reach before the trace or belongs to a module."""
         older, own = self._recorder.instrumenter.older_name(tensor), self._registered(tensor)
         if older is None or (own and not _REGISTERED.search(older)):  # as an optimiser has it
             return own
-        return _REGISTERED.sub(r".\1", older).removeprefix("self.")
+        return _as_attributes(older)
 
     def owner_of(self, tensor: Any) -> str:
         """Give the module that a parameter belongs to, if a forward pass has shown that."""
@@ -136,8 +152,9 @@ class Whereabouts:
             self._several_threads |= torch.is_grad_enabled()
         else:
             self._next = sequence = _next_sequence()
-            self._sequences.append(sequence - 1)
-            self._makers.append(self._interned.setdefault(where, where))
+            if not self._makers or where != self._makers[-1]:
+                self._sequences.append(sequence - 1)
+                self._makers.append(self._interned.setdefault(where, where))
 
     def _classify(self, code: CodeType) -> int:
         file = code.co_filename
@@ -181,6 +198,11 @@ class Whereabouts:
     def _registered(self, each: Any) -> str | None:
         known = self._names.get(id(each))
         return known[1] if known and known[0]() is each else None
+
+
+@functools.lru_cache(maxsize=2**12)
+def _as_attributes(path: str) -> str:
+    return _REGISTERED.sub(r".\1", path).removeprefix("self.")
 
 
 def _join(owner: str, name: str) -> str:
