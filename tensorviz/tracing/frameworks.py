@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from tensorviz.tracing.places import Place
@@ -23,6 +24,7 @@ RECORDERS: dict[str, str] = {
 }
 
 
+@lru_cache(maxsize=2**10)
 def framework_of(cls: type) -> str | None:
     """Give the recorder of the framework that a class, or one of its bases, comes from."""
     packages = (str(base.__module__).partition(".")[0] for base in cls.__mro__)

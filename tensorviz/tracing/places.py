@@ -85,7 +85,7 @@ class UserCode(dict[str, bool]):
         self._included = tuple(folder for name in names for folder in _locations(name))
 
     def __missing__(self, file: str) -> bool:
-        path = _normal(file)
+        path = _remembered(file) if os.path.isabs(file) else _normal(file)
         if file.startswith(("<frozen", "<__array_function__")) or path.startswith(_OURS):
             self[file] = False
         else:
@@ -107,6 +107,7 @@ def _normal(path: str) -> str:
     return os.path.join(os.path.normcase(os.path.realpath(path)), "")
 
 
+_remembered = functools.lru_cache(maxsize=2**12)(_normal)
 _OURS = _normal(os.path.dirname(os.path.dirname(__file__)))
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 

@@ -42,6 +42,12 @@ def test_case(path, memory):
     assert origin.exact or memory < 2**28
 
 
+def test_the_example_in_the_manual(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "jax.md").read_text(encoding="utf-8")
+    (tmp_path / "example.py").write_text(manual.split("```")[1].removeprefix("python"))
+    assert runpy.run_path(str(tmp_path / "example.py"))["origin"].exact
+
+
 @pytest.mark.parametrize("jitted", [False, True], ids=["eager", "jit"])
 def test_random_programs(tmp_path, jitted):
     def trace(run, *args):

@@ -46,6 +46,20 @@ def test_results_are_the_same_bit_for_bit():
         assert np.asarray(ours).tobytes() == np.asarray(theirs).tobytes()
 
 
+def test_later_turns_of_an_eager_loop_are_recorded_like_the_first():
+    def run(x, scale):
+        for _ in range(4):
+            x = jnp.log(x) * scale + (x @ x - x) / 2 * 0 + x.T.T**2 * 0  # born
+        return x
+
+    trace = tv.trace(run, jnp.full((2, 2), 5.0), 1.0)
+    steps = [(step.op, step.source, len(step.inputs)) for step in trace.steps]
+    assert steps == steps[: len(steps) // 4] * 4
+    assert_born(trace.origin(), "log", (0, 0))
+    assert trace.origin().step.number == len(steps) * 3 // 4
+    assert jax._src.core.trace_state_clean()
+
+
 def test_a_jitted_function_is_traced_and_compiled_once():
     runs, compiled = [], []
 
@@ -137,6 +151,18 @@ def test_an_exception_passes_through_and_leaves_no_hook():
         tv.trace(run, jnp.ones((2, 3)))
     assert caught.value.tensorviz_trace.steps[0].op == "add"
     assert jax._src.core.trace_state_clean()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_the_failed_step_has_its_arguments(wrap):
+    def run(x):
+        return jnp.concatenate([x, x.T], axis=1)
+
+    with pytest.raises(TypeError) as caught:
+        tv.trace(wrap(run), jnp.ones((2, 3)))
+    failed = caught.value.tensorviz_trace.failed
+    assert (failed.op, failed.kwargs) == ("concatenate", {"axis": 1})
+    assert [failed.inputs[each.position].shape for each in failed.args[0]] == [(2, 3), (3, 2)]
 
 
 def test_a_deleted_array_raises_jaxs_own_error():
@@ -233,6 +259,12 @@ def test_a_long_scan_stays_within_its_memory():
     assert "(index 60)" in str(trace)
     values = {v for step in trace.steps.held() for v in (*step.inputs, *step.outputs)}
     assert sum(value.weight for value in values) < 2**22
+
+
+def test_tracing_numpy_code_does_not_start_a_backend():
+    code = "import jax, tensorviz as tv; tv.trace(abs, -1.0); "
+    code += "jax.config.update('jax_num_cpu_devices', 2)"  # It refuses once one has started.
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_script_that_imports_jax_itself(tmp_path):

@@ -56,6 +56,6 @@ def _substitute(site: Site, a: Any, b: Any, **options: Any) -> Wiring:
     order = Scan(site.shape, solving, reverse=(options["lower"] != turned) != left)
     a_axes = ["equation", "term"] if left != turned else ["term", "equation"]
     x_axes = ["equation", "side"] if left else ["side", "equation"]
-    equations = Labelled([stack + a_axes], [site.shape_of(a)], stack + x_axes, site.shape)  # type: ignore[operator]
+    equations = Labelled([stack + a_axes], [site.shape_of(a)], stack + x_axes, site.shape)
     used = _triangle(site, a, options["lower"], not options["unit_diagonal"])
     return site.wire(Composed(order, [Masked(equations, [used])]), a) | site.wire(order, b)

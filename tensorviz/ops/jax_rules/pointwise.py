@@ -38,6 +38,11 @@ def _clamp(site: Site, low: Any, x: Any, high: Any) -> Wiring:
     return site.elementwise(x, low, high)
 
 
+@primitive("random_gamma")
+def _gamma(site: Site, key: Any, shape: Any, **_: Any) -> Wiring:
+    return site.elementwise(shape)
+
+
 @primitive("device_put:copy optimization_barrier:copy")
 def _each_its_own(site: Site, *operands: Any, **_: Any) -> Wiring:
     return site.elementwise(operands[site.output])

@@ -104,7 +104,7 @@ def _winners(x: NDArray[Any], options: dict[str, Any]) -> NDArray[np.int64]:
     for tap in taps:
         stays = best >= values[tap]
         best, winners = np.where(stays, best, values[tap]), np.where(stays, winners, places[tap])
-    return winners
+    return np.asarray(winners, np.int64)
 
 
 @primitive("select_and_scatter_add:sum", reads=True)

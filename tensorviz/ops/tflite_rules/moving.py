@@ -49,7 +49,7 @@ def _tile(site: Site, x: Any, counts: Any, **_: Any) -> Wiring:
 
 @builtin("REVERSE_V2:flip")
 def _reverse(site: Site, x: Any, axes: Any, **_: Any) -> Wiring:
-    return site.move(lambda x: np.flip(x, _numbers(site, axes)), x)
+    return site.move(lambda x: np.flip(x, tuple(_numbers(site, axes))), x)
 
 
 @builtin("CONCATENATION:concatenate")

@@ -7,8 +7,9 @@ code from donating the array, and donation would delete an array that was merely
 from typing import Any
 from weakref import ref
 
-import jax
 import numpy as np
+from jax._src import xla_bridge
+from jax._src.array import ArrayImpl
 
 from tensorviz.core.dtypes import is_numeric
 from tensorviz.tracing.jax.crossing import Crossings
@@ -19,9 +20,15 @@ from tensorviz.tracing.values import Value
 
 __all__ = ["ARRAY", "JaxArrays"]
 
-ARRAY: type = jax._src.array.ArrayImpl
+ARRAY: Any = ArrayImpl
 
 _FEWEST_PRUNED = 2**12
+
+
+def _live_arrays() -> list[Any]:
+    """Asking a backend would start it, which code that never uses JAX must not pay for."""
+    started = xla_bridge.backends().values() if xla_bridge.backends_are_initialized() else ()
+    return [x for backend in started for x in backend.live_arrays()]
 
 
 class JaxArrays:
@@ -31,7 +38,7 @@ class JaxArrays:
         self._recorder = recorder
         self._known: dict[int, Value] = {}
         self._hosted: dict[int, tuple[Value, ref[Any]]] = {}
-        self._older = {id(x): ref(x) for x in jax.live_arrays()}
+        self._older = {id(x): ref(x) for x in _live_arrays()}
         self._prune_at = _FEWEST_PRUNED
 
     def current(self, x: Any) -> Value | None:
@@ -61,7 +68,7 @@ class JaxArrays:
         if isinstance(x, int):
             return x if type(x) is bool else int(x)
         if isinstance(x, float | complex):
-            number = float(x) if isinstance(x, float) else complex(x)
+            number: Any = float(x) if isinstance(x, float) else complex(x)
         elif not isinstance(x, np.ndarray | np.generic) or not is_numeric(x.dtype):
             return None
         elif (known := self._hosted.get(id(x))) and known[0].data is not None:
@@ -70,13 +77,11 @@ class JaxArrays:
             return self._host(x, self._from_host(x, place))
         else:
             number = np.asarray(x)[()]
-        with np.errstate(all="ignore"):
-            return self.crossings.scalar(number, place, literal) or number
+        return self.crossings.scalar(number, place, literal) or number
 
     def admit(self, x: Any, place: Place) -> Any:
         """Give what stands for an argument in a jaxpr, where a followed float needs an identity."""
-        scalar = type(x) is not ARRAY and not getattr(x, "ndim", 0)
-        if scalar and isinstance(value := self.operand(x, place), Value):
+        if not getattr(x, "ndim", 0) and isinstance(value := self.operand(x, place), Value):
             with np.errstate(all="ignore"):
                 x = np.array(x, x.dtype)
             self._host(x, value)

@@ -4,19 +4,21 @@ Its jaxpr runs op by op for the steps, and then compiled for the result. That re
 user's Python, which ran when the jaxpr was made. A jaxpr with effects runs only op by op.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
 from jax import lax
-from jax.extend.core import jaxprs_in_params
+from jax._src.sharding_impls import UNSPECIFIED
+from jax.extend.core import Literal, jaxprs_in_params
 
 from tensorviz.core.dtypes import float_info
 from tensorviz.core.errors import TensorvizError
+from tensorviz.core.probes import peak
 from tensorviz.tracing.jax.arrays import ARRAY, JaxArrays
-from tensorviz.tracing.jax.interpreter import Interpreter
+from tensorviz.tracing.jax.interpreter import OPENED, Interpreter
 from tensorviz.tracing.jax.primitives import Primitives
 from tensorviz.tracing.jax.sites import Site, Sites
 from tensorviz.tracing.jax.steps import CompiledStep
@@ -27,6 +29,7 @@ __all__ = ["CompiledCalls"]
 
 Params = Mapping[str, Any]
 
+_NOTABLE_SHARE = 0.01
 # XLA has nothing to fuse or reorder among these.
 _EXACT = frozenset({"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "select_n"})
 
@@ -50,8 +53,8 @@ class CompiledCalls:
 
     def run(self, primitive: Any, args: Sequence[Any], params: Params, site: Site) -> list[Any]:
         """Give the results of `jit`, `scan` or their like."""
-        natures = [_nature(jaxpr) for jaxpr in _jaxprs(params)]
-        if any(nature.effects for nature in natures):
+        nature = _nature(params["jaxpr"].jaxpr) if primitive.name == "jit" else _joined(params)
+        if nature.effects:
             return self._run_once(primitive, args, params, site)
         try:
             traced = self._interpret(primitive, args, params, site)
@@ -61,20 +64,29 @@ class CompiledCalls:
             results = list(self._primitives.run(primitive, args, params, site))
             self._note(site, f"could not be run op by op ({type(error).__name__}), so is one step.")
             return results
-        if params.get("inline") and natures[0].roundings <= 1 and _stands_in(traced, args, params):
+        if nature.roundings <= 1 and _stands_in(traced, params):
             return list(traced)
         values = [self._arrays.value(x, site.place) if type(x) is ARRAY else None for x in traced]
         self._recorder.give_back()
         results = list(primitive.impl(*args, **params))
         self._forget_donated(args, params)
+        changed = []
         for x, stand_in, value in zip(results, traced, values, strict=True):
             if type(x) is ARRAY and not self._arrays.current(x):
-                self._adopt(x, value or self._arrays.operand(stand_in, site.place, True), site)
+                changed += self._adopt(
+                    x, value or self._arrays.operand(stand_in, site.place, True), site
+                )
+        if changed and _differ(changed, filter(None, values)):
+            self._note(
+                site,
+                "gave a different result compiled than op by op. The code got the compiled "
+                "result, and the steps show the other.",
+            )
         return results
 
     def _interpret(self, primitive: Any, args: Any, params: Params, site: Site) -> Sequence[Any]:
-        args = [self._arrays.admit(x, site.place) for x in args]
-        if not (jax.config.jax_debug_nans or jax.config.jax_debug_infs):
+        args = [x if type(x) is ARRAY else self._arrays.admit(x, site.place) for x in args]
+        if not _debugging():
             return self._interpreter.run(primitive, args, params, site)
         with jax.debug_nans(False), jax.debug_infs(False):  # They see only a call's results.
             return self._interpreter.run(primitive, args, params, site)
@@ -96,27 +108,22 @@ class CompiledCalls:
         params = {"new_dtype": aval.dtype, "weak_type": aval.weak_type, "sharding": None}
         return self._primitives.run(lax.convert_element_type_p, [x], params, site)[0]
 
-    def _adopt(self, x: Any, traced: Any, site: Site) -> None:
-        """Let a compiled result carry on the thread of the one that was worked out op by op."""
+    def _adopt(self, x: Any, traced: Any, site: Site) -> list[tuple[Value, Value]]:
+        """Let a compiled result carry on the thread of the traced one. Give both if they differ."""
         if not isinstance(traced, Value):
             step = self._primitives.begin("jax.stage", [traced], {}, site, literals=True)
             self._primitives.finish(step, [x])
-            return
+            return []
         value = self._arrays.capture(x)
-        if value.data == traced.data if type(value.data) is bytes else False:
+        if same := type(value.data) is bytes and value.data == traced.data:
             self._recorder.history.weight -= value.weight
             value.refill(traced)
-        elif _differs(value, traced):
-            self._note(
-                site,
-                "gave a different result compiled than op by op. The code got the compiled "
-                "result, and the steps show the other.",
-            )
         copy = CompiledStep(site.place, traced)
         copy.outputs, copy.by_name = (value,), True
         self._recorder.history.add(copy)
         self._arrays.bind(x, value)
         self._recorder.settle(copy)
+        return [] if same else [(value, traced)]
 
     def _forget_donated(self, args: Sequence[Any], params: Params) -> None:
         for x, donated in zip(args, params.get("donated_invars", ()), strict=False):
@@ -127,20 +134,29 @@ class CompiledCalls:
         self._recorder.notes[f"`{site.place.source}` ({site.place.title}) {what}"] = None
 
 
-def _jaxprs(params: Params) -> list[Any]:
-    return [params["jaxpr"].jaxpr] if "inline" in params else list(jaxprs_in_params(params))
+def _debugging() -> bool:
+    return bool(jax.config.jax_debug_nans or jax.config.jax_debug_infs)
+
+
+def _joined(params: Params) -> _Nature:
+    """Give the nature of a primitive that holds jaxprs."""
+    return _Nature(any(_nature(jaxpr).effects for jaxpr in jaxprs_in_params(params)), 2)
 
 
 def _nature(jaxpr: Any) -> _Nature:
     if (nature := _NATURES.get(jaxpr)) is None:
         effects, roundings = bool(jaxpr.effects), 0
         for equation in jaxpr.eqns:
-            name, inner = equation.primitive.name, list(jaxprs_in_params(equation.params))
-            effects |= "callback" in name or any(_nature(each).effects for each in inner)
+            name = equation.primitive.name
+            effects |= "callback" in name or _joined(equation.params).effects
             if name not in _EXACT and not _only_retypes(equation):
                 # XLA also rewrites an op on a constant, as it does x / 3 to x * (1 / 3).
-                roundings += 2 if inner or any(hasattr(v, "val") for v in equation.invars) else 1
-        nature = _NATURES[jaxpr] = _Nature(effects, roundings)
+                alone = name not in OPENED and Literal not in map(type, equation.invars)
+                roundings += 1 if alone else 2
+        # A result must be a new array, as one that is merely passed on or retyped would not be.
+        made = {id(var) for each in jaxpr.eqns if not _only_retypes(each) for var in each.outvars}
+        new = len(made.intersection(map(id, jaxpr.outvars))) == len(jaxpr.outvars)
+        nature = _NATURES[jaxpr] = _Nature(effects, roundings if new else 2)
     return nature
 
 
@@ -151,34 +167,40 @@ def _only_retypes(equation: Any) -> bool:
     return bool(aval.dtype == equation.params["new_dtype"] or (aval.weak_type and not aval.shape))
 
 
-def _stands_in(results: Sequence[Any], args: Sequence[Any], params: Params) -> bool:
+def _stands_in(results: Sequence[Any], params: Params) -> bool:
     """Tell whether results are the very arrays that one of JAX's small functions would give."""
     return (
-        not any(params["donated_invars"])
-        and not jax.config.jax_debug_nans
-        and not jax.config.jax_debug_infs
-        and all(type(each).__name__ == "UnspecifiedValue" for each in params["out_shardings"])
+        params["inline"]
+        and True not in params["donated_invars"]
+        and params["out_shardings"].count(UNSPECIFIED) == len(results)
         and all(map(_is_of, results, params["jaxpr"].out_avals))
-        and not any(x is given for x in results for given in args)
+        and not _debugging()
     )
 
 
 def _is_of(x: Any, aval: Any) -> bool:
-    return type(x) is ARRAY and x.aval.weak_type == aval.weak_type  # type: ignore[attr-defined]
+    return bool(type(x) is ARRAY and x.aval.weak_type == aval.weak_type)
 
 
-def _differs(compiled: Value, traced: Value) -> bool:
-    """Tell whether two results differ by more than rounding."""
-    finite = compiled.finite and traced.finite
-    if not finite and any(not np.array_equal(compiled.where(k), traced.where(k)) for k in KINDS):
-        return True
-    if compiled.data is None or traced.data is None or not compiled.size:
-        return False
-    a, b = compiled.load(), traced.load()
-    if a.dtype.kind in "biu":
-        return not np.array_equal(a, b)
-    with np.errstate(all="ignore"):
+def _differ(pairs: Sequence[tuple[Value, Value]], results: Iterable[Value]) -> bool:
+    """Tell whether any compiled result is further from its traced one than rounding explains.
+
+    The scale is that of all the call's results: one that should be 0 holds nothing but rounding.
+    """
+    peaks = [value.peak for value in results if value.dtype.kind not in "biu" and value.finite]
+    for compiled, traced in pairs:
+        finite = compiled.finite and traced.finite
+        if not finite and any((compiled.where(k) != traced.where(k)).any() for k in KINDS):
+            return True
+        if compiled.data is None or traced.data is None:
+            continue
+        a, b = compiled.load(), traced.load()
+        if a.dtype.kind in "biu":
+            return True
         if not finite:
             a, b = (np.where(np.isfinite(x), x, 0) for x in (a, b))
-        scale = compiled.peak if finite else float(np.abs(a).max())
-        return float(np.abs(a - b).max()) > float(float_info(a.dtype).eps) ** 0.5 * scale
+        share = max(_NOTABLE_SHARE, float(float_info(compiled.dtype).eps) ** 0.5)
+        with np.errstate(all="ignore"):
+            if peak(np.asarray(a - b)) > share * max([peak(a), *peaks]):
+                return True
+    return False

@@ -4,6 +4,7 @@ JAX casts and copies them before any primitive sees them. So the user's calls of
 arguments here, and a primitive's operand is matched to one by its memory, or else by its numbers.
 """
 
+import cmath
 import contextlib
 import sys
 import traceback
@@ -20,6 +21,7 @@ from tensorviz.core.probes import peak
 from tensorviz.ops.call import Operand
 from tensorviz.tracing.callees import package_of
 from tensorviz.tracing.foreign import numbers_of
+from tensorviz.tracing.frameworks import RECORDERS, framework_of
 from tensorviz.tracing.kinds import KIND, Kind, array_in, contents
 from tensorviz.tracing.operands import Operands
 from tensorviz.tracing.places import Place
@@ -57,8 +59,9 @@ class Crossings:
         """Note the arguments of a call that JAX may be about to take in."""
         recorder = self._recorder
         for x in arguments:
-            kind = KIND[type(x)]
-            if kind is Kind.PLAIN or (kind is Kind.FRAMEWORK and is_jax(x)):
+            cls: type = type(x)
+            kind = KIND[cls]
+            if kind is Kind.PLAIN or framework_of(cls) == RECORDERS["jax"]:
                 continue
             if (array := array_in(x)) is not None:
                 self._tensors.append(_Offer(place, recorder.current(array), weakref.ref(array)))
@@ -97,8 +100,8 @@ class Crossings:
 
     def scalar(self, number: Any, place: Place, literal: bool) -> Value | None:
         """Give the followed scalar that this one is. A `literal` was frozen into a jaxpr."""
-        finite = number - number == 0
-        if literal and finite:
+        finite = cmath.isfinite(number)
+        if finite and (literal or not self._scalars):
             return None
         for offered, value in reversed(self._scalars):
             here = offered.line == place.line and offered.file == place.file
@@ -112,7 +115,8 @@ class Crossings:
 
     def tensor(self, numbers: Array, place: Place) -> Value | None:
         """Give the value of these numbers, if they came from a tensor that the trace can name."""
-        recorder, base = self._recorder, numbers.base
+        recorder = self._recorder
+        base: Any = numbers.base
         same_memory = type(base) is np.ndarray and _layout(base) == _layout(numbers)
         if same_memory and (recorder.current(base) or self._is_older(base)):
             return recorder.value(base, place)
@@ -144,7 +148,7 @@ class Crossings:
         for offer in reversed(self._tensors):
             if call is not None and offer.place is not call:
                 return
-            array = offer.array and offer.array()
+            array = offer.array() if offer.array else None
             source = offer.value if array is None else array
             if source is not None and _casts_to(source, numbers):
                 yield offer.value if array is None else self._recorder.value(array, place)  # type: ignore[misc]

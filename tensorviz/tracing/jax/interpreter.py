@@ -11,7 +11,6 @@ import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, Literal
 
-from tensorviz.core.probes import peak
 from tensorviz.ops.call import Operand
 from tensorviz.tracing.jax.arrays import ARRAY, JaxArrays
 from tensorviz.tracing.jax.primitives import Primitives
@@ -76,7 +75,7 @@ class Interpreter:
     def _call(self, jaxpr: Any, args: Arrays, outer: Site) -> Arrays:
         if isinstance(jaxpr, ClosedJaxpr):
             jaxpr, args = jaxpr.jaxpr, [*jaxpr.consts, *args]
-        plans = self._plans.setdefault(jaxpr, {})
+        plans = self._plans.get(jaxpr) or self._plans.setdefault(jaxpr, {})
         if outer.mode not in plans:
             plans[outer.mode] = _plan(jaxpr, self._sites.of_equations(jaxpr, outer.mode))
         slots, lines, results = plans[outer.mode]
@@ -102,14 +101,14 @@ class Interpreter:
             return ()
         if dtype is None or dtype == getattr(x, "dtype", None):
             return (x,)
-        if type(x) is ARRAY or np.ndim(x) or not jnp.issubdtype(dtype, jnp.floating):
+        if type(x) is ARRAY or getattr(x, "shape", None) or "float" not in dtype.name:
             return ()
         number = self._arrays.operand(x, site.place, literal=True)
         if not isinstance(number, int | float | np.floating | np.integer):
             return ()
         with np.errstate(all="ignore"):
             cast = np.asarray(number).astype(dtype)
-        return (cast,) if cast == number or np.isnan(peak(cast)) else ()
+        return (cast,) if cast == number or number != number else ()
 
     def _scan(
         self, args: list[Any], site: Site, *, jaxpr: Any, length: int, reverse: bool, **params: Any

@@ -9,6 +9,7 @@ from jax.extend.core import jaxprs_in_params
 
 from tensorviz.ops import has_rule
 from tensorviz.tracing.jax.arrays import ARRAY, JaxArrays
+from tensorviz.tracing.jax.attempts import Attempt
 from tensorviz.tracing.jax.selecting import Selections
 from tensorviz.tracing.jax.sites import Site
 from tensorviz.tracing.jax.steps import PrimitiveStep, Turn
@@ -62,14 +63,14 @@ class Primitives:
             name, args = "jax.isnan", args[:1]
         operands = [operand(x, place, literals) for x in args]
         if name == "jax.select_n" and (test := self._selections.simplify(operands, place)):
-            position = sum(type(x) is Value for x in operands)
+            position = sum(isinstance(x, Value) for x in operands)
             params, extra = {"tested": (OPERAND(position), test[1])}, [test[0]]
         else:
             extra = []
         inputs: list[Value] = []
         doubt = None
         for number, x in enumerate(operands):
-            if type(x) is Value:
+            if isinstance(x, Value):
                 operands[number] = OPERAND(len(inputs))
                 inputs.append(x)
             elif x is None and isinstance(args[number], jax.Ref):
@@ -79,7 +80,8 @@ class Primitives:
             doubt = "it was born somewhere inside this call, whose ops could not be run one by one"
         if doubt:
             step.doubt = doubt
-        self._recorder.running = step
+        if type(self._recorder.running) is not Attempt:  # That has the user's own arguments.
+            self._recorder.running = step
         return step
 
     def finish(self, step: Step, results: Sequence[Any]) -> None:

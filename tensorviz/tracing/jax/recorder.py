@@ -5,6 +5,7 @@ bottom. Taking that place needs no tracers, so Python may branch on values as it
 """
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -18,10 +19,12 @@ from tensorviz.tracing.callees import name_of, unbind
 from tensorviz.tracing.frameworks import RECORDERS, Finish, Framework
 from tensorviz.tracing.hooks import HOOKS
 from tensorviz.tracing.jax.arrays import ARRAY, JaxArrays
+from tensorviz.tracing.jax.attempts import Attempt
 from tensorviz.tracing.jax.compiled import CompiledCalls
 from tensorviz.tracing.jax.crossing import is_jax
 from tensorviz.tracing.jax.interpreter import OPENED
 from tensorviz.tracing.jax.primitives import Primitives
+from tensorviz.tracing.jax.shortcuts import Shortcuts
 from tensorviz.tracing.jax.sites import Mode, Site, Sites
 from tensorviz.tracing.kinds import KIND, Kind
 from tensorviz.tracing.listener import Listener
@@ -39,16 +42,30 @@ _MAKING = ("array", "asarray")
 _NOWHERE = Site(Place("<unknown>", 0, (1, 0, 1, 0), "", ()))
 
 
+def _has_tracers(args: Sequence[Any]) -> bool:
+    return any(type(x) is not ARRAY and isinstance(x, core.Tracer) for x in args)
+
+
 class _Evaluator(core.EvalTrace):  # type: ignore[misc]
     """There is only one, since `jit` keeps an entry in its cache for each that it meets."""
 
+    @property
+    def _weakref(self) -> Any:
+        """To `jit` it is a trace of its own. To Flax, which asks for the level, it is the top."""
+        asked_for_level = sys._getframe(1).f_code is core.get_opaque_trace_state.__code__
+        return core.eval_trace._weakref if asked_for_level else self._own
+
+    @_weakref.setter
+    def _weakref(self, own: Any) -> None:
+        self._own = own
+
     def process_primitive(self, primitive: Any, args: Any, params: Any, /) -> Any:
-        listener = HOOKS.listener
-        recorder = listener and listener.frameworks.get(RECORDERS["jax"])
         if core.trace_ctx.trace is not core.eval_trace:
             with core.eval_context():
                 return self.process_primitive(primitive, args, params)
-        if not isinstance(recorder, JaxRecorder) or any(isinstance(x, core.Tracer) for x in args):
+        listener = HOOKS.listener
+        recorder = listener and listener.frameworks.get(RECORDERS["jax"])
+        if type(recorder) is not JaxRecorder or _has_tracers(args):
             return super().process_primitive(primitive, args, params)
         results = recorder.evaluate(primitive, args, params)
         return list(results) if primitive.multiple_results else results[0]
@@ -66,24 +83,8 @@ class _Evaluator(core.EvalTrace):  # type: ignore[misc]
 _EVALUATOR = _Evaluator()
 
 
-class _Attempt(Step):
-    """A call that may fail on its shapes before it gets as far as any primitive."""
-
-    def __init__(self, place: Place, op: Any, args: Sequence[Any]) -> None:
-        self.place, self._op, self._given = place, op, args
-
-    def fill(self) -> None:
-        shaped = [x for x in self._given if hasattr(x, "dtype") and not isinstance(x, type)]
-        name = self._op if type(self._op) is str else name_of(unbind(self._op)[0])
-        inputs = [Value(x.shape, x.dtype) for x in shaped]
-        super().__init__(self.place, name, (), NO_KEYWORDS, inputs)
-        self._op, self._given = None, ()
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("name", "args", "kwargs", "inputs"):
-            raise AttributeError(name)
-        self.fill()
-        return vars(self)[name]
+def _at_top_level() -> bool:
+    return core.trace_ctx.trace is _EVALUATOR and not source_info_util.current_name_stack()
 
 
 class JaxRecorder(Framework):
@@ -93,6 +94,7 @@ class JaxRecorder(Framework):
         self._sites = Sites(self.recorder.instrumenter.user_code)
         self._primitives = Primitives(self.recorder, self._arrays)
         self._compiled = CompiledCalls(self.recorder, self._arrays, self._primitives, self._sites)
+        self._shortcuts = Shortcuts(self.recorder, self._arrays)
         self._latest = _NOWHERE
         self._busy = False
 
@@ -125,15 +127,22 @@ class JaxRecorder(Framework):
         self._latest = Site(place)
         given = (*args, *kwargs.values()) if kwargs else args
         self._arrays.crossings.offer(place, given)
+        key = None if kwargs or not _at_top_level() else self._shortcuts.key(place, op, args)
+        if key and (shortcut := self._shortcuts.known.get(key)):
+            step = self._primitives.begin(shortcut.name, args, shortcut.params, self._latest)
+            self._step_aside()
+            return partial(self._finish_shortcut, step)
         if type(op) is not str and (finish := self._begin_call(place, op, args, kwargs)):
             return finish
-        self.recorder.running = _Attempt(place, op, given)
+        self.recorder.running = Attempt(self.recorder, place, op, args, kwargs)
+        if key and key not in self._shortcuts.known:
+            return partial(self._learn, key, op, args, len(self.recorder.history))
         return self._end_attempt
 
     def evaluate(self, primitive: Any, args: Sequence[Any], params: Any) -> Sequence[Any]:
         """Run and record a primitive that the traced code has bound to real arrays."""
         name = params["name"] if primitive.name == "jit" else ""
-        site = self._sites.read(source_info_util.current(), Mode.PLAIN, name)
+        site = self._sites.here(name)
         site = site if site.place else site.over(self._latest)
         self._busy = True
         try:
@@ -193,11 +202,20 @@ class JaxRecorder(Framework):
     def _end_attempt(self, result: Any) -> None:
         self.recorder.running = None
 
+    def _learn(self, key: Any, op: Any, args: Sequence[Any], first: int, result: Any) -> None:
+        self._shortcuts.learn(key, op, args, first, result)
+        self._end_attempt(result)
+
+    def _finish_shortcut(self, step: Step, result: Any) -> None:
+        self._take_over()
+        step.by_name = True
+        self._primitives.finish(step, (result,))
+
     def _leave(
         self, place: Place, name: str, callee: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> Finish | None:
         """Begin a call that takes an array's numbers out of JAX, as `float` and NumPy do."""
-        if any(isinstance(x, core.Tracer) for x in args):
+        if _has_tracers(args):
             return None
         pending = self.listener.begin(place, name, callee, args, kwargs)
         return pending and partial(self.listener.done, pending)

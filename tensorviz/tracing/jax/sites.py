@@ -5,10 +5,14 @@ jitted function both are relative to that function, so a site is laid over the o
 """
 
 import enum
+import sys
 from collections.abc import Sequence
 from itertools import groupby, pairwise
 from types import CodeType
 from typing import Any, NamedTuple
+
+from jax._src.source_info_util import _source_info_context
+from jax.extend import source_info_util
 
 from tensorviz.tracing.places import Place, UserCode, place_at
 
@@ -16,6 +20,7 @@ __all__ = ["Mode", "Site", "Sites"]
 
 _STANDARD_RULES = ("standard_jvp", "standard_jvp2")
 _CUSTOM_CALLS = ("process_custom_jvp_call", "process_custom_vjp_call")
+_JIT_ENTRY = "reraise_with_filtered_traceback"
 _RECOMPUTING = "rematted_computation"
 
 
@@ -36,6 +41,8 @@ class Site(NamedTuple):
 
     def over(self, outer: "Site") -> "Site":
         """Fill in what an equation does not know from the call that it is part of."""
+        if not self.place and not self.module and self.mode is outer.mode:
+            return outer
         module = ".".join(filter(None, (outer.module, self.module)))
         place, within = (self.place, self.within) if self.place else (outer.place, outer.within)
         return Site(place, module, self.mode, within, self.slope_of or outer.slope_of)
@@ -64,11 +71,23 @@ class Sites:
                 place = self._place(code, offsets[depth])
                 within = codes[depth - 1].co_name if depth else ""
                 break
-        if jitted and within == "reraise_with_filtered_traceback":
-            within = jitted
+        within = jitted if within == _JIT_ENTRY else within
         slope_of = _rule_running(codes) if mode is Mode.DIFFERENTIATED else None
         mode = mode if slope_of is None else Mode.DERIVATIVE
         return Site(place, ".".join(scopes), mode, within, slope_of or "")
+
+    def here(self, jitted: str) -> Site:
+        """Give the site of a primitive that is being bound right now."""
+        context = _source_info_context.context
+        if context.traceback or context.name_stack.stack:
+            return self.read(source_info_util.current(), Mode.PLAIN, jitted)
+        frame, within = sys._getframe(2), ""
+        while not self._user_code[frame.f_code.co_filename]:
+            if frame.f_back is None:
+                return Site(None)
+            frame, within = frame.f_back, frame.f_code.co_name
+        place = self._place(frame.f_code, frame.f_lasti)
+        return Site(place, within=jitted if within == _JIT_ENTRY else within)
 
     def of_equations(self, jaxpr: Any, mode: Mode) -> list[Site]:
         """Give the site of each equation of a jaxpr."""

@@ -203,10 +203,10 @@ class Model:
             if quantisation and dtype.kind in "iu" and array.dtype.kind == "f":
                 if np.isnan(array).any():
                     raise BadValueError(f"{what} is quantised, so cannot hold the NaN that it got.")
-                return quantisation.integers(array, dtype)
+                return np.asarray(quantisation.integers(array, dtype))
             whole = dtype.kind in "iu" and array.dtype.kind in "iu"
             if whole or np.can_cast(array.dtype, dtype, "same_kind"):
-                cast = array.astype(dtype, order="C")
+                cast: Array = array.astype(dtype, order="C")
                 if not whole or np.array_equal(cast, array):
                     return cast
         raise BadTypeError(f"{what} is {dtype}, which cannot hold the {array.dtype} that it got.")

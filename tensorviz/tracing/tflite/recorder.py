@@ -37,6 +37,7 @@ class _NodePlace(Place):
 
     formula: str
     node: str
+    call: Place
 
     @property
     def source(self) -> str:
@@ -44,7 +45,7 @@ class _NodePlace(Place):
 
     @property
     def title(self) -> str:
-        return f"{self.node}, called at {Place.title.func(self)}"
+        return f"{self.node}, called at {self.call.title}"
 
 
 class QuantisedValue(Value):
@@ -82,8 +83,9 @@ class NodeStep(Step):
         """Mark the outputs that the op's maths would pass a NaN on to, if it was given any."""
         if self.doubt or not any(value.peak != value.peak for value in self.inputs):
             return None
-        relation = relate(self.call)
-        return relation and relation.forward([value.where("nan") for value in self.inputs])
+        if (relation := relate(self.call)) is None:
+            return None
+        return relation.forward([value.where("nan") for value in self.inputs])
 
     @cached_property
     def _leaks(self) -> bool:
@@ -167,6 +169,7 @@ class _Run:
         call, labels = self._call, [self._slots[n].label for n in node.inputs if n >= 0]
         place = _NodePlace(
             *(call.file, call.line, call.span, call.function, call.lines),
+            call=call,
             formula=f"{node.op}({', '.join(labels)})",
             node=f"{self._model.name}, node {node.number}",
         )
