@@ -85,6 +85,16 @@ def comparisons() -> None:
         b[::97, ::89] += 1
         peers = {"allclose": partial(np.allclose, a, b)}
         race(f"{a.dtype}, different", partial(tv.compare, a, b), peers, 5, bare=bare_read(a, b))
+    a = noise(SIDE, SIDE)
+    holed = with_nans(a, 0.5)
+    pairs = {
+        "all different": (a, a + 1),
+        "half NaN in both": (holed, holed.copy()),
+        "C against Fortran": (a, np.asfortranarray(a)),
+    }
+    for name, pair in pairs.items():
+        peers = {"allclose": partial(np.allclose, *pair, equal_nan=True)}
+        race(f"float32, {name}", partial(tv.compare, *pair), peers, 5, bare=bare_read(*pair))
 
 
 def main() -> None:

@@ -32,6 +32,7 @@ Box: TypeAlias = tuple[slice, ...]
 
 PIECE = 2**18
 """How many elements are converted at a time: few enough that temporaries stay in the cache."""
+_TILE = 128
 
 
 def split(
@@ -88,9 +89,27 @@ def flatten(array: Array) -> Array:
 
     The result is read-only, so that one compiled signature serves every input.
     """
+    if array.size > _TILE**2 and not array.flags.c_contiguous and _is_transposed(array):
+        array = _copy_in_tiles(array)
     flat = array.ravel() if array.flags.aligned else array.flatten()
     flat.setflags(write=False)
     return flat
+
+
+def _is_transposed(array: Array) -> bool:
+    """Tell whether a long last axis is the slowest in memory, and so misses the cache each time."""
+    return (
+        array.ndim > 1
+        and array.shape[-1] > _TILE
+        and axis_order(array.strides)[0] == array.ndim - 1
+    )
+
+
+def _copy_in_tiles(array: Array) -> Array:
+    compact, out = array.copy("K"), np.empty(array.shape, array.dtype)
+    for start in range(0, array.shape[-1], _TILE):
+        out[..., start : start + _TILE] = compact[..., start : start + _TILE]
+    return out
 
 
 def runs(array: Array, whole: bool = True) -> Iterator[Array]:

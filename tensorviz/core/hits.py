@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorviz.core import kernels
 from tensorviz.core.blocks import (
+    PIECE,
     Shape,
     axis_order,
     crop,
@@ -115,7 +116,8 @@ def hits_in_mask(origin: Shape, mask: Array, shape: Shape, keep: int) -> Hits:
         return Hits(total, _positions(offsets, origin, mask, shape))
     found: list[Array] = []
     start = count = 0
-    for piece in pieces(mask, 2**15):
+    # Pieces that are expected to hold enough.
+    for piece in pieces(mask, min(max(2 * keep * mask.size // total, 2**12), PIECE)):
         found.append(np.flatnonzero(piece)[: keep - count] + start)
         start, count = start + piece.size, count + found[-1].size
         if count >= keep:

@@ -20,6 +20,7 @@ __all__ = [
     "look_up",
     "scan_floats",
     "scan_integers",
+    "sum_diagonals",
     "sum_middle",
 ]
 
@@ -141,6 +142,8 @@ def scan_integers(values: Any, subtract_first: bool) -> Any:
 def find_bits(bits: Any, keep: Any, least: Any, span: Any, out: Any) -> int:
     """Write where `0 <= (bits & keep) - least <= span` to `out` until it is full, and count."""
     Unsigned = bits.dtype.type
+    words = np.empty(_RUN // 8, np.uint64)
+    marks = words.view(np.uint8)
     found = 0
     for start in range(0, bits.size, _RUN):
         run = range(np.uintp(start), np.uintp(min(start + _RUN, bits.size)))
@@ -148,12 +151,17 @@ def find_bits(bits: Any, keep: Any, least: Any, span: Any, out: Any) -> int:
         for i in run:
             nearest = min(nearest, Unsigned(Unsigned(bits[i] & keep) - least))
         if nearest <= span:
+            # Marking vectorises, and then eight marks can be passed over at a time.
+            words[:] = 0
             for i in run:
-                if Unsigned(Unsigned(bits[i] & keep) - least) <= span:
-                    out[found] = i
-                    found += 1
-                    if found == out.size:
-                        return found
+                marks[i - np.uintp(start)] = Unsigned(Unsigned(bits[i] & keep) - least) <= span
+            for word in range(words.size):
+                if words[word]:
+                    for i in range(8 * word, 8 * word + 8):
+                        out[found] = start + i
+                        found += marks[i]
+                        if found == out.size:
+                            return found
     return found
 
 
@@ -184,6 +192,16 @@ def sum_middle(counts: Any, out: Any) -> None:
 
 
 @kernel
+def sum_diagonals(plane: Any, out: Any) -> None:
+    """Add the sums of a contiguous matrix's diagonals, from the bottom left to the top right."""
+    rows, columns = plane.shape
+    for row in range(rows):
+        sums, line = out[rows - 1 - row :], plane[row]
+        for i in range(columns):
+            sums[i] += line[i]
+
+
+@kernel
 def look_up(codes: Any, table: Any, out: Any) -> None:
     """Decode narrow floats, which numba cannot read."""
     for i in range(codes.size):
@@ -202,17 +220,33 @@ def compare_floats(a: Any, b: Any, rtol: float, atol: float, differs: Any) -> An
     quiet = True
     for start in range(0, a.size, _RUN):
         run = range(np.uintp(start), np.uintp(min(start + _RUN, a.size)))
-        if quiet:
+        ceiling = min(absolute, 1e308)
+        if quiet or start % (8 * _RUN) == 0:
             # Most runs hold no mismatch and set no record, which is far quicker to rule out.
-            ceiling, slope, calm = min(absolute, 1e308), min(relative, 1e308), zero
+            slope, calm = min(relative, 1e308), zero
             for i in run:
                 size = abs(np.float64(b[i]))
                 error = abs(np.float64(a[i]) - np.float64(b[i]))
                 calm += (error <= ceiling) & (error <= slope * size) & (error <= atol + rtol * size)
-            if calm == min(_RUN, a.size - start):
+            quiet = calm == min(_RUN, a.size - start)
+            if quiet:
                 for i in run:
                     differs[i] = False
                 continue
+        # Nor do most of the others set a record, which can be told without dividing.
+        records = zero
+        worst_error = np.inf if worst == _WORST else np.int64(worst).view(np.float64)
+        for i in run:
+            x, y = np.float64(a[i]), np.float64(b[i])
+            lone = (a[i] != a[i]) != (b[i] != b[i])
+            error, allowed, steep = abs(x - y), atol + rtol * abs(y), relative * abs(y)
+            differs[i] = (error > allowed) | lone
+            record = allowed if allowed > worst_error else worst_error
+            record = record if record < ceiling else ceiling
+            record = steep if steep < record else record
+            records += (error > record) | (lone & (worst != _WORST))
+        if not records:
+            continue
         run_worst = zero
         for i in run:
             x, y = np.float64(a[i]), np.float64(b[i])
@@ -231,7 +265,6 @@ def compare_floats(a: Any, b: Any, rtol: float, atol: float, differs: Any) -> An
             worst, worst_start = run_worst, start
         absolute = np.int64(most_absolute).view(np.float64)
         relative = np.int64(most_relative).view(np.float64)
-        quiet = run_worst == 0
     return absolute, relative, worst_start, min(worst_start + _RUN, a.size)
 
 

@@ -222,9 +222,13 @@ def _binned(line: Array, most: int, start: int, length: int) -> tuple[Counts, tu
 def _diagonal_sums(plane: Array, most: int) -> Array:
     """Shear a matrix so that each diagonal becomes a column, and sum those."""
     rows, columns = plane.shape
+    width = rows + columns - 1
+    if plane.itemsize == 1 and plane.flags.forc and worth_compiling(plane.size):
+        sums = np.zeros(width, np.uint32)
+        kernels.sum_diagonals(plane if plane.flags.c_contiguous else plane.T, sums)
+        return sums if plane.flags.c_contiguous else sums[::-1]
     if rows > columns:
         return _diagonal_sums(plane.T, most)[::-1]
-    width = rows + columns - 1
     sheared = np.zeros(rows * (width + 1), plane.dtype)
     sheared.reshape(rows, width + 1)[:, :columns] = plane[::-1]
     return _sum(sheared[: rows * width].reshape(rows, width), range(1), most)

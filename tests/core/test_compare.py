@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -37,6 +39,31 @@ def test_against_isclose(seed, both_paths, request):
         assert (~close & ~finite)[result.worst]
     else:
         assert error[result.worst] == error[~close].max()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("late", [0.0, 1e-9, 50.0, np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("early", [1.0, 3.0, np.nan, np.inf])
+def test_a_late_record_is_seen_among_mismatches(early, late, dtype, monkeypatch):
+    a, b = np.ones((2, 9000), dtype)
+    a[::3] = b[::3] = np.nan
+    a[1::3] = early
+    b[7001] = late
+    for pair in [(a, b), (b, a)]:
+        expected = tv.compare(*pair, limit=9000)
+        with monkeypatch.context() as patch:
+            patch.setattr(sys.modules["tensorviz.core.compare"], "worth_compiling", bool)
+            compiled = tv.compare(*pair, limit=9000)
+        assert str(compiled) == str(expected)
+        np.testing.assert_array_equal(compiled.indices, expected.indices)
+
+
+def test_opposite_layouts(both_paths):
+    a = np.arange(210_000.0).reshape(3, 100, 700)
+    b = np.asfortranarray(a)
+    b[2, 57, 699] = b[0, 1, 128] = -1
+    assert tv.compare(a, b).indices.tolist() == [[0, 1, 128], [2, 57, 699]]
+    assert tv.compare(b.T, a.T.copy()).count == 2
 
 
 def test_integers_are_compared_exactly(both_paths):
