@@ -8,12 +8,15 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-__all__ = ["Advance", "each", "listening", "progress"]
+__all__ = ["BACKGROUND", "Advance", "each", "in_background", "listening", "progress"]
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Advance: TypeAlias = Callable[[int], None]
 """Takes the bytes read since the last call, which may be 0. Raising from it ends the scan."""
+
+BACKGROUND = "tensorviz-background"
+"""The name of a thread that scans in the background."""
 
 _PATIENCE_SECONDS = 1.0
 _this_thread = threading.local()
@@ -37,6 +40,11 @@ def listening(listener: Advance) -> Iterator[None]:
         yield
     finally:
         _this_thread.listener = before
+
+
+def in_background() -> bool:
+    """Tell whether this is a thread whose scans nobody waits for, so that they should give way."""
+    return threading.current_thread().name == BACKGROUND
 
 
 def each(

@@ -130,11 +130,12 @@ class Source:
         `origin` is the index of the block's first element, and no block is empty. The function and
         its result must be picklable, because they may travel to where the block is.
         """
-        if not others and self._is_one_block():
+        sources = (self, *others)
+        if (leader := _leader(sources))._is_one_block():
             whole = tuple(slice(0, length) for length in self.shape)
-            return iter([function((0,) * self.ndim, self.fetch(whole))])
+            return iter([function((0,) * self.ndim, *[source.fetch(whole) for source in sources])])
         visits = self.visit(function, *others)
-        in_order = sorted(visits) if _leader((self, *others)).remote else visits
+        in_order = sorted(visits) if leader.remote else visits
         return (visit.result for visit in in_order)
 
     def visit(
@@ -142,7 +143,10 @@ class Source:
     ) -> Iterator[Visit[Partial]]:
         """Do what `map` does, but yield each result as soon as it is there, in any order."""
         sources = (self, *others)
-        visits = _leader(sources)._visits(function, sources)
+        if (leader := _leader(sources))._is_one_block():
+            yield Visit(0, self.size, next(self.map(function, *others)))
+            return
+        visits = leader._visits(function, sources)
         with progress(self.nbytes) as advance, contextlib.closing(visits):
             for visit in visits:
                 advance(visit.size * self.dtype.itemsize if visit else 0)
@@ -208,7 +212,10 @@ class Source:
 
 
 def _leader(sources: Sequence[Source]) -> Source:
-    return next((source for source in sources if source.remote), sources[0])
+    for source in sources:
+        if source.remote:
+            return source
+    return sources[0]
 
 
 def _in_pieces(function: Callable[..., Array], dtype: np.dtype[Any], *blocks: Array) -> Array:

@@ -46,6 +46,9 @@ class FileTensor(Source):
             )
         return self.read(entries)[()]
 
+    def __bool__(self) -> bool:
+        return True  # Without this, Python would ask for the length.
+
     def __len__(self) -> int:
         if not self.shape:
             raise BadTypeError("Cannot give the length of a scalar.")

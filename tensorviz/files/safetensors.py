@@ -41,8 +41,8 @@ def open_safetensors(file: File) -> Archive:
         )
     with blaming(file.path, "its header is damaged"):
         text = file.read(8, length).decode()
-        # Parsed JSON takes many times the room of its text, so count the containers first.
-        if text.count('"data_offsets"') > MAX_ITEMS or text.count("[") > 4 * MAX_ITEMS:
+        # Parsed JSON takes many times the room of its text, so count the values first.
+        if text.count('"data_offsets"') > MAX_ITEMS or sum(map(text.count, ",[{")) > 12 * MAX_ITEMS:
             raise BadFileError(file.path, f"it has more tensors than the limit of {MAX_ITEMS}")
         header = json.loads(text, object_pairs_hook=_without_repeats)
         header.pop("__metadata__", None)

@@ -79,7 +79,8 @@ class _Layout:
             return self._read_halves(start, shape, strides)
         steps = (np.arange(side) * step for side, step in zip(shape[:outer], strides, strict=False))
         rows = np.empty((reads, length), np.uint8)
-        self.data.fill(np.ravel(functools.reduce(np.add.outer, steps, start)).tolist(), rows)
+        starts = functools.reduce(np.add.outer, steps, np.array(start))
+        self.data.fill(starts.ravel().tolist(), rows)
         within = dense_strides(shape[:outer], length) + strides[outer:]
         block: Array = np.ndarray(shape, self.dtype, rows, strides=within)
         return block if rows.size == needed else block.copy()

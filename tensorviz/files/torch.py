@@ -17,12 +17,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.core.dtypes import dtype_named, is_numeric
+from tensorviz.core.dtypes import dtype_named
 from tensorviz.core.errors import TensorvizError
 from tensorviz.core.leaves import MAX_DEPTH, MAX_ITEMS
 from tensorviz.core.text import bytes_text
 from tensorviz.files.disk import BadFileError, File, blaming, library
 from tensorviz.files.members import Archive, Other, check_shape
+from tensorviz.files.stand_ins import KNOWN, CallError, Pickled, for_unknown
 from tensorviz.files.strided import span, strided_tensor
 from tensorviz.files.zips import data_start
 
@@ -32,64 +33,9 @@ MAX_LOADED_BYTES = 2**32
 MAX_PICKLE_BYTES = 2**28
 MAX_REPEATED = 2**28
 _MAX_ENTRIES = 2**22
+_MAX_CLASSES = 32
 _OLDEST_SAFE = (2, 10)  # CVE-2026-24747
 _allowing = threading.Lock()
-
-
-class _Pickled:
-    """Stands in for a class of NumPy's or Python's, whose own code trusts the state it is given."""
-
-    state: Any = None
-
-    def __init__(self, *args: Any) -> None:
-        self.args = args
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-    def value(self) -> Any:
-        return Other(type(self).__name__)
-
-
-class _Dtype(_Pickled):
-    def value(self) -> np.dtype[Any]:
-        name, order = self.args[0], self.state[1]
-        dtype: np.dtype[Any] = np.dtype(name).newbyteorder(order)
-        return dtype
-
-
-class _Scalar(_Pickled):
-    def value(self) -> Any:
-        dtype, data = self.args[0].value(), self.args[1]
-        return np.frombuffer(data, dtype)[0] if _is_plain(dtype) else Other(f"NumPy {dtype.name}")
-
-
-class _Array(_Pickled):
-    def value(self) -> Any:
-        _, shape, pickled_dtype, fortran, data = self.state
-        if not is_numeric(dtype := pickled_dtype.value()):
-            return Other(f"an array of dtype {dtype.name}, not of numbers")
-        return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
-
-
-def _is_plain(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biufcUS" and dtype.itemsize > 0
-
-
-_INERT = [
-    *(f"pathlib.{inner}{kind}Path" for inner in ("", "_local.") for kind in ("Posix", "Windows")),
-    *(f"datetime.{name}" for name in ("date", "datetime", "timedelta", "timezone")),
-    *(f"builtins.{name}" for name in ("range", "slice", "frozenset")),
-    "numpy.ndarray",
-]
-_ALLOWED = [
-    argparse.Namespace,
-    types.SimpleNamespace,
-    (_Dtype, "numpy.dtype"),
-    *((_Scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
-    *((_Array, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
-    *((type(name.rpartition(".")[2], (_Pickled,), {}), name) for name in _INERT),
-]
 
 
 class _NotInPlaceError(TensorvizError):
@@ -186,34 +132,53 @@ def _check_repeats(file: File, tensor: Any) -> None:
 
 
 def _load(torch: Any, file: File, device: str) -> Any:
-    with file.unchanged(), file.path.open("rb") as stream, _only_ours(torch):
-        try:
-            with warnings.catch_warnings(action="ignore"):  # They are advice on using torch.load.
-                return torch.load(stream, map_location=device, weights_only=True, mmap=False)
-        except pickle.UnpicklingError as error:
-            # PyTorch's message goes on to suggest the unsafe way.
-            raise BadFileError(file.path, _refusal(str(error))) from None
+    """Load it, trying again with a stand-in for each class that PyTorch refuses."""
+    unknown: list[str] = []
+    with file.unchanged(), warnings.catch_warnings(action="ignore"):  # Advice on using torch.load.
+        while True:
+            try:
+                with file.path.open("rb") as stream, _only(torch, unknown):
+                    return torch.load(stream, map_location=device, weights_only=True, mmap=False)
+            except CallError as error:
+                raise _refusal(file, str(error)) from None
+            except pickle.UnpicklingError as error:
+                unknown.append(_refused_name(file, str(error), unknown))
 
 
-def _refusal(message: str) -> str:
+def _refused_name(file: File, message: str, tried: list[str]) -> str:
+    """PyTorch's own message is not passed on, because it suggests the unsafe way."""
     if named := re.search(r"GLOBAL (\S+)", message):
-        return (
-            f"unpickling it would run {named[1]:.100}, and opening a file never runs code. Save a "
-            "state_dict, or, if you trust the file, load it yourself and show the result"
-        )
+        name = named[1] if "." in named[1] else f"builtins.{named[1]}"
+        if name in tried or len(tried) == _MAX_CLASSES or name.startswith("torch.nn."):
+            raise _refusal(file, name) from None
+        return name
+    if tried:
+        raise _refusal(file, tried[-1]) from None
     detail = message.rpartition("WeightsUnpickler error:")[2].strip().partition("\n")[0]
-    return f"its pickle is damaged or cannot be loaded safely ({detail:.200})"
+    raise BadFileError(
+        file.path,
+        "its pickle is damaged, or was saved with a pickle_protocol other than the default, which "
+        f"PyTorch cannot load safely ({detail:.200})",
+    ) from None
+
+
+def _refusal(file: File, name: str) -> BadFileError:
+    return BadFileError(
+        file.path,
+        f"unpickling it would run {name:.100}, and opening a file never runs code. Save a "
+        "state_dict, or, if you trust the file, load it yourself and show the result",
+    )
 
 
 @contextlib.contextmanager
-def _only_ours(torch: Any) -> Iterator[None]:
+def _only(torch: Any, unknown: list[str]) -> Iterator[None]:
     """The list of allowed names is global, and others may have put anything on it."""
     lists = torch.serialization
     with _allowing:
         theirs = lists.get_safe_globals()
         try:
             lists.clear_safe_globals()
-            lists.add_safe_globals(_ALLOWED)
+            lists.add_safe_globals([*KNOWN, *map(for_unknown, unknown)])
             yield
         finally:
             lists.clear_safe_globals()
@@ -256,7 +221,9 @@ def _rebuilt(torch: Any, file: File, loaded: Any, convert: Callable[[Any], Any])
             return type(item)(map(visit, item))
         if isinstance(item, torch.storage.TypedStorage | torch.UntypedStorage):
             return Other("a bare storage")
-        return item.value() if isinstance(item, _Pickled) else item
+        if isinstance(item, type):
+            return Other(f"the class {item.__name__}")
+        return visit(item.value()) if isinstance(item, Pickled) else item
 
     with blaming(file.path, "its pickle is damaged"):
         return visit(loaded)

@@ -31,7 +31,7 @@ def open_zarr(path: Path) -> FileTensor | Archive:
     members: dict[str, FileTensor | Other] = {}
 
     # zarr's own listing gives up at the first member that it cannot open.
-    def visit(name: str, folder: Path | zipfile.Path) -> None:
+    def visit(name: str, folder: Any) -> None:
         if len(members) > MAX_ITEMS or name.count("/") > MAX_DEPTH:
             raise BadFileError(
                 path, f"it is past the limit of {MAX_ITEMS} arrays, {MAX_DEPTH} deep"

@@ -87,7 +87,8 @@ class Deflated:
     def fill(self, starts: list[int], rows: Any) -> None:
         """Fill each row of a byte matrix from its own place in the unpacked member."""
         with self._lock, self._file.opened() as stream:
-            for start, row in zip(starts, map(memoryview, rows), strict=True):
+            for start, buffer in zip(starts, rows, strict=True):
+                row = memoryview(buffer)
                 # It is put back only on success: an interrupted step leaves it inconsistent.
                 place, self._latest = self._nearest(start), None
                 while place.given < start:

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 
-from tensorviz.core.progress import listening
+from tensorviz.core.progress import BACKGROUND, listening
 from tensorviz.core.resident import ResidentSource
 from tensorviz.core.source import Source
 from tensorviz.core.sparse import SparseSource
@@ -44,7 +44,7 @@ class Job:
     def __init__(self, owner: object, work: Callable[[], object]) -> None:
         self._stopped = threading.Event()
         self._failure = ""
-        self._thread = threading.Thread(target=self._run, args=[work], daemon=True)
+        self._thread = threading.Thread(target=self._run, name=BACKGROUND, args=[work], daemon=True)
         weakref.finalize(owner, self._stopped.set)
         self._thread.start()
         try:

@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from tensorviz.widgets.wire import Json
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["Collection", "Row"]
+__all__ = ["Collection", "Row", "weights_of"]
 
 _BINS = 16
 _LINES_OF_TEXT = 200
@@ -259,6 +259,11 @@ class Collection(Presenter):
 
     def _worst_first(self) -> list[Row]:
         return sorted(self.rows, key=lambda row: (-row.severity, not row.is_unreadable))
+
+
+def weights_of(model: Any, *, name: str | None = None) -> Collection:
+    """Present the constant tensors of a TFLite model."""
+    return Collection(model.weights, name=name or model.name)
 
 
 def _line(name: str, dtype: str, shape: str, *numbers: str) -> str:

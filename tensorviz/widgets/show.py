@@ -25,6 +25,7 @@ _PRESENTERS = {
     "tensorviz.tracing.steps:Step": "tensorviz.widgets.lesson.lesson:lesson_of_step",
     "tensorviz.core.compare:Comparison": _VIEWER,
     "tensorviz.core.pairing:Comparisons": "tensorviz.widgets.differences:Differences",
+    "tensorviz.tracing.tflite.model:Model": "tensorviz.widgets.collection:weights_of",
     "tensorviz.core.validators:TensorValueError": _VIEWER,
     "tensorviz.tracing.trace:Trace": "tensorviz.widgets.investigation:Investigation",
 }

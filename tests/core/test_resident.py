@@ -119,6 +119,17 @@ def test_the_cupy_adapter_on_a_numpy_stand_in(monkeypatch, many_blocks):
     assert_as_on_host(OnDevice(x), x, [()])
 
 
+def test_the_inspector_the_validators_and_compare():
+    tensor = torch.ones(3, 700, 700)
+    tensor[2, 5, 6] = torch.nan
+    inspector = tv.Inspector(tensor)
+    assert (inspector.index[0], "NaN at [2, 5, 6]" in repr(inspector)) == (2, True)
+    inspector.close()
+    with pytest.raises(tv.TensorValueError, match=r"\[2, 5, 6\]"):
+        tv.validators.NAN_CATCHER.validate(tensor)
+    assert tv.compare(tv.validators.NAN_FIXER.validate(tensor), tensor).worst == (2, 5, 6)
+
+
 def test_a_change_is_noticed():
     tensor = torch.arange(1.0, 9, dtype=torch.float64)
     seen = {fingerprint(adapt(tensor)), fingerprint(adapt(tensor))}

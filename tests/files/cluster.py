@@ -1,9 +1,12 @@
 """Scan 8 GB on two workers of 1 GB each, on loopback, and kill one of them on the way."""
 
+import time
+
 import dask.array as da
 import distributed
 import numpy as np
 import psutil
+import pytest
 
 import tensorviz as tv
 from tensorviz.core.progress import listening
@@ -34,6 +37,15 @@ def killer(client, after):
     return listener, victims
 
 
+def slowly(chunk):
+    time.sleep(0.2)
+    return chunk
+
+
+def interrupt(count):
+    raise KeyboardInterrupt
+
+
 def main():
     x = da.map_blocks(make, chunks=((2,) * 125, (2000,), (2000,)), meta=np.empty((0, 0, 0)))
     assert (x.shape, x.nbytes) == (SHAPE, 8 * 10**9)
@@ -48,6 +60,16 @@ def main():
         assert abs(found.mean - 63) < 1e-6
         assert tile(x, (77,)).values.max() == 39
         assert tv.compare(x[0, :4, :4], np.ones((4, 4))).indices.tolist() == [[0, 0]]
+        with pytest.raises(KeyboardInterrupt), listening(interrupt):
+            tv.summary(x)
+        with pytest.raises(ZeroDivisionError):
+            tv.summary(da.ones(4, chunks=2).map_blocks(lambda _: 1 // 0, meta=np.ones(0)))
+        inspector = tv.Inspector(
+            da.ones((400, 3, 3), chunks=(1, 3, 3)).map_blocks(slowly, dtype=float), index=(200,)
+        )
+        inspector.answer("poll", {})
+        assert "Partial" in repr(inspector), "the slice waited for the scan"
+        inspector.close()
         listener, victims = killer(client, after=x.nbytes / 3)
         with listening(listener):
             holes = tv.locate(x)

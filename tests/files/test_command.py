@@ -13,6 +13,7 @@ import torch
 import tensorviz as tv
 from tensorviz.cli import main
 from tests.files.writers import safetensors_bytes
+from tests.tflite.building import Graph
 
 
 @pytest.fixture
@@ -88,6 +89,17 @@ def test_two_files(show):
     assert json.loads(show("one.npy", "zero.npy", "--json")[1])["max_rel"] == "inf"
     assert show("one.npy", "zero.npy", "--atol=2", "--fail-on-difference")[0] == 0
     assert show("bad.pt", "bad.pt", "--fail-on-nan")[0] == show("bad.pt", "--rtol=0")[0] == 2
+
+
+def test_a_tflite_model(show, tmp_path, capsys):
+    graph = Graph()
+    weight = graph.constant(np.float32([1, np.nan]), name="w")
+    graph.node("ADD", [graph.input((2,)), weight], (2,), "Add")
+    (tmp_path / "m.tflite").write_bytes(graph.content())
+    assert tv.load("m.tflite")(np.float32([2, 2]))[0] == 3
+    tv.show(tv.load("m.tflite"))
+    assert "NaN at [1]" in capsys.readouterr().out
+    assert show("m.tflite", "--fail-on-nan")[0] == 1
 
 
 def test_collections_are_compared_by_path():

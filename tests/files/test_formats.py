@@ -1,5 +1,6 @@
 import argparse
 import collections
+import dataclasses
 import datetime
 import itertools
 import pathlib
@@ -20,11 +21,18 @@ from tensorviz.core.leaves import leaves
 from tensorviz.files import strided, zips
 from tensorviz.files.disk import File
 from tensorviz.files.members import FileTensor, Other
+from tensorviz.widgets.collection import Collection
 from tests.core.oracles import assert_summary, dirty
 from tests.files.writers import WRITERS
 
 INDICES = [(), (3,), (2, -1, 0), np.s_[:, 4], np.s_[::-2, 1:9:3], np.s_[4:4], np.s_[..., ::-1]]
 LOADED_WHOLE = {"torch old", "torch repacked", "torch deflated", "torch sparse"}
+
+
+@dataclasses.dataclass
+class Config:
+    dtype: type
+    mask: object
 
 
 def member(path):
@@ -74,6 +82,7 @@ def test_scalars_and_empty_tensors(kind, shape, tmp_path):
         WRITERS[kind](tmp_path / "x", x)
     found = tv.summary(member(tmp_path / "x"))
     assert (found.shape, found.nan) == (shape, x.size)
+    assert Collection({"x": member(tmp_path / "x")}).rows[0].summary == found
 
 
 @pytest.mark.parametrize("kind", ["npy", "npy fortran", "npz compressed", "torch view"])
@@ -147,6 +156,10 @@ def test_a_training_checkpoint(new_format, tmp_path):
         "model": model.state_dict(),
         "optimiser": optimiser.state_dict(),
         "epoch": 3,
+        "config": Config(np.float32, torch.zeros(2)),
+        "version": torch.__version__,
+        "losses": collections.defaultdict(list, train=collections.deque([torch.ones(1)], 5)),
+        "nothing": np.zeros((0, 3)),
         "best": np.float32(0.25),
         "history": np.asfortranarray(np.arange(6.0).reshape(2, 3).astype(">f8")),
         "labels": np.array(["cat", None]),
@@ -166,7 +179,13 @@ def test_a_training_checkpoint(new_format, tmp_path):
     assert all(isinstance(loaded[name], Other) for name in ("labels", "when", "itself"))
     found = tv.compare(loaded, saved)
     assert found.equal
-    assert {"model.0.weight", "optimiser.state[0].exp_avg", "args.w", "history"} <= set(found)
+    assert {
+        "model.0.weight",
+        "optimiser.state[0].exp_avg",
+        "args.w",
+        "history",
+        "config.mask",
+    } <= set(found)
     assert isinstance(loaded["model"]["0.weight"], FileTensor) == new_format
 
 
@@ -205,6 +224,7 @@ def test_groups_and_names(tmp_path):
         for key in keys:
             found = found[key]
         assert found[:].tolist() == x.tolist()
+    assert [path for path, _ in leaves(zarr.open_group(tmp_path / "z"))] == ["a.b.x"]
     assert found.names == ("t", "v")
     assert tv.summary(tv.load(tmp_path / "h")["unwritten"]).nan == 4
     with pytest.raises(KeyError, match=r"no member 'a/b/y'.*'a/b/x'"):

@@ -38,11 +38,11 @@ def refused(match):
 class Trap:
     """Unpickling this makes a folder."""
 
-    def __init__(self, path):
-        self.path = str(path)
+    def __init__(self, path, function=os.mkdir):
+        self.path, self.function = str(path), function
 
     def __reduce__(self):
-        return os.mkdir, (self.path,)
+        return self.function, (self.path,)
 
 
 def test_no_format_runs_code(tmp_path, monkeypatch):
@@ -52,6 +52,9 @@ def test_no_format_runs_code(tmp_path, monkeypatch):
         torch.save({"x": trap}, path, _use_new_zipfile_serialization=new_format)
         with refused("would run .*mkdir"):
             tv.load(path)
+    torch.save(Trap(f"__import__('os').mkdir({trap.path!r})", eval), path)
+    with refused("would run builtins.eval"):
+        tv.load(path)
     torch.save({"x": np.array([trap])}, path)
     with refused("would run"):
         tv.load(path)
@@ -74,10 +77,18 @@ def test_no_format_runs_code(tmp_path, monkeypatch):
     assert not (tmp_path / "ran").exists()
 
 
-def test_names_that_the_program_has_allowed_are_not_allowed_to_a_file(tmp_path):
-    torch.save(Trap, tmp_path / "x")
-    with torch.serialization.safe_globals([Trap]), refused("would run .*Trap"):
-        tv.load(tmp_path / "x")
+class Sly:
+    def __setstate__(self, state):
+        os.mkdir(state["path"])
+
+
+def test_an_unknown_class_is_not_run_even_if_the_program_has_allowed_it(tmp_path):
+    sly = Sly()
+    sly.path = str(tmp_path / "ran")
+    torch.save(sly, tmp_path / "x")
+    with torch.serialization.safe_globals([Sly]):
+        assert tv.load(tmp_path / "x").path == sly.path
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

@@ -21,6 +21,7 @@ from dask.callbacks import Callback
 from tensorviz.core import adapters
 from tensorviz.core.blocks import Box
 from tensorviz.core.dtypes import Array
+from tensorviz.core.progress import in_background
 from tensorviz.core.source import Source, Visit
 
 __all__ = ["adapt"]
@@ -138,7 +139,8 @@ def _stream(boxed: Any) -> Generator[_Result | None, None, None]:
     with contextlib.ExitStack() as cleanup:
         client, distributed = getattr(scheduler, "__self__", None), sys.modules.get("distributed")
         if distributed and isinstance(client, distributed.Client):
-            pending = set(distributed.futures_of(client.persist(boxed)))
+            priority = -1 if in_background() else 0
+            pending = set(distributed.futures_of(client.persist(boxed, priority=priority)))
             cleanup.callback(lambda: pending and client.cancel(list(pending)))
             compute = functools.partial(_on_cluster, distributed, client, pending)
         else:
