@@ -27,6 +27,7 @@ __all__ = ["FEW", "Hits", "find", "hits_in_mask", "mask_block"]
 
 FEW = 1024
 """Up to this many hits are listed one by one. More are described by a profile."""
+_GLANCE = 2**15
 
 
 class Hits(NamedTuple):
@@ -67,9 +68,14 @@ def _find_on_device(origin: Shape, block: Resident, shape: Shape, kind: Kind, ke
 
 def _find_few(bits: Array, test: tuple[Any, ...]) -> Array | None:
     """Give the offsets of the hits, or None as soon as there prove to be many."""
-    offsets = np.empty(FEW + bits.size // 2048, np.int64)
+    offsets = np.empty(FEW + bits.size // 256, np.int64)
     found = start = 0
     for run in runs(bits):
+        # A glance at the start saves most of a listing that would be given up near its end.
+        if not start and run.size > 4 * _GLANCE:
+            room = offsets[: _GLANCE // 384]
+            if kernels.find_bits(run[:_GLANCE], *test, room) == room.size:
+                return None
         more = kernels.find_bits(run, *test, offsets[found:])
         if found + more == offsets.size:
             return None

@@ -152,7 +152,9 @@ def find_bits(bits: Any, keep: Any, least: Any, span: Any, out: Any) -> int:
             nearest = min(nearest, Unsigned(Unsigned(bits[i] & keep) - least))
         if nearest <= span:
             # Marking vectorises, and then eight marks can be passed over at a time.
-            words[:] = 0
+            prefetch(np.intp(bits.ctypes.data) + (start + _RUN) * bits.itemsize, 4 * _RUN)
+            for word in range(words.size):  # A slice would take longer to compile.
+                words[word] = 0
             for i in run:
                 marks[i - np.uintp(start)] = Unsigned(Unsigned(bits[i] & keep) - least) <= span
             for word in range(words.size):
