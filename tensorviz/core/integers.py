@@ -1,5 +1,6 @@
 """Exact integer arithmetic that NumPy lacks, or does slowly."""
 
+import contextvars
 import math
 from typing import Any
 
@@ -38,7 +39,7 @@ def divide(a: NDArray[Any], divisor: Any) -> NDArray[Any]:
         where = f" at {np.argwhere(b == 0)[0].tolist()}" if b.ndim else ""
         raise ZeroDivisorError(f"Cannot divide: the divisor is zero{where}. `/` gives Inf or NaN.")
     if a.dtype.kind not in "biu" or not (b.dtype.kind in "biu" or isinstance(divisor, int)):
-        return np.asarray(a / divisor)
+        return _true_divide(a, divisor)
     dtype = np.result_type(a.dtype, 0 if type(divisor) is int else b.dtype)
     if dtype.kind not in "iu":  # bool, or uint64 with a signed type
         wide = np.dtype(np.uint64 if a.dtype.kind == "u" else np.int64)
@@ -62,11 +63,28 @@ def divide(a: NDArray[Any], divisor: Any) -> NDArray[Any]:
     return out
 
 
+def _true_divide(a: NDArray[Any], b: Any) -> NDArray[Any]:
+    """Give `a / b`. Sharing it among threads makes up for the search for zeros in `b`."""
+    alike = type(b) is np.ndarray and b.shape == a.shape and b.flags.c_contiguous
+    if not (alike and a.flags.c_contiguous):
+        return np.asarray(a / b)
+    out = np.empty(a.shape, np.divide.resolve_dtypes((a.dtype, b.dtype, None))[-1])
+    context = contextvars.copy_context()  # holds the caller's `np.errstate`
+
+    def write(flat: NDArray[Any], run: Run) -> None:
+        context.copy().run(np.divide, run.read(a, a.dtype), run.read(b, b.dtype), flat)
+
+    write_runs(out, out.dtype, write)
+    return out
+
+
 def _divide_by_positive(a: NDArray[Any], b: Any) -> NDArray[Any]:
     """NumPy floors fast by one number, and raising negative values by b - 1 makes that truncate."""
 
     def write(flat: NDArray[Any], run: Run) -> None:
         part = run.read(a, b.dtype)
+        if compiled and _divide_as_floats(part, float(b), flat):
+            return
         if part.min() < 0:
             np.right_shift(part, 8 * b.itemsize - 1, out=flat)
             flat &= b - 1
@@ -74,6 +92,7 @@ def _divide_by_positive(a: NDArray[Any], b: Any) -> NDArray[Any]:
         np.floor_divide(part, b, out=flat)
 
     out = np.empty(a.shape, b.dtype)
+    compiled = b.itemsize >= 4 and worth_compiling(a.size)
     write_runs(out, b.dtype, write)
     return out
 
@@ -98,6 +117,16 @@ def _divide_vectors(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any], lowest:
     with np.errstate(over="ignore"):
         np.floor_divide(a - np.fmod(a, b), b, out=out)
     return bool(((a == lowest) & (b == -1)).any())
+
+
+@kernel
+def _divide_as_floats(a: NDArray[Any], b: float, out: NDArray[Any]) -> bool:
+    """Tell whether that was exact: below 2**53, rounding carries no quotient to a whole number."""
+    exact = True
+    for i in range(a.size):
+        exact &= abs(np.float64(a[i])) < 2.0**53
+        out[i] = np.float64(a[i]) / b
+    return exact
 
 
 @kernel

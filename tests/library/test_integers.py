@@ -43,6 +43,26 @@ def test_the_one_quotient_that_overflows_is_an_error(dtype, both_paths):
         Tensor(np.array([4, np.iinfo(dtype).min], dtype)).div(-1)
 
 
+@pytest.mark.parametrize("top", [2**53 - 1, 2**53 + 1])
+def test_div_where_floats_stop_holding_integers(top, both_paths):
+    a = np.outer([1, -1], top - np.arange(200)).ravel()
+    for divisor in (1, 3, 49, 2**26 + 1, top - 1, top, top + 1):
+        assert Tensor(a).div(divisor).tolist() == exact(a, np.full_like(a, divisor))
+
+
+@pytest.mark.parametrize("dtypes", [("f4", "f4"), ("f2", ">f8"), ("i2", "f4"), ("c8", "i1")])
+def test_div_of_floats_is_numpys(dtypes, short_runs):
+    a, b = (np.arange(1, 5001).reshape(50, 100).astype(dtype) for dtype in dtypes)
+    b[b == 0] = 3
+    assert_array_equal(Tensor(a).div(b[::-1].copy()).array, a / b[::-1], strict=True)
+
+
+def test_div_obeys_errstate_in_every_thread(short_runs):
+    infinite = np.full(5000, np.inf)
+    with np.errstate(invalid="raise"), pytest.raises(FloatingPointError):
+        Tensor(infinite).div(infinite)
+
+
 def test_div_across_dtypes():
     assert Tensor(np.array([2**64 - 1], "u8")).div([3]).tolist() == [(2**64 - 1) // 3]
     assert Tensor([-(2**63), 5]).div(np.array([2**63], "u8")).tolist() == [-1, 0]
