@@ -15,7 +15,7 @@ from numba.extending import overload, register_jitable
 
 __all__ = ["STAND_INS"]
 
-_LARGEST = 9.2e18  # below 2**63 by more than any rounding in a float estimate
+_LARGEST = 9_200_000_000_000_000_000  # below 2**63 by more than any rounding in a float estimate
 _EXACT = 2**53  # up to here, integers are also floats
 
 STAND_INS: dict[Any, Any] = {}
@@ -87,8 +87,12 @@ def _pow(a: float, b: float) -> float:
 
 @_stands_in(operator.add, operator.sub, operator.mul)
 def _ring(op: Any, *args: Any) -> Any:
+    safe = 2**31 if op is operator.mul else 2**61
+
     def integers(a: int, b: int) -> Any:
-        _need(abs(op(np.float64(a), np.float64(b))) < _LARGEST)
+        # For narrow elements LLVM can prove this test, and is then free to remove branches.
+        if not (-safe <= a <= safe and -safe <= b <= safe):
+            _need(abs(op(np.float64(a), np.float64(b))) < _LARGEST)
         return op(np.int64(a), np.int64(b))
 
     # Two truth values might be NumPy's, which add as `or`.

@@ -73,14 +73,16 @@ def translate(
     unsigned, whole = element == np.uint64, kind == "i"
 
     def loop(elements: Any, values: Any, out: Any, lowest: int, highest: int) -> None:
+        too_wide = False
         for i in range(elements.size):
             x = wide(elements[i])
             if unsigned and x < 0:
                 raise OverflowError
             result = scalar((x, values), *unused)
             out[i] = result
-            if whole and not lowest <= result <= highest:
-                raise TooWideError
+            too_wide |= whole & ((result < lowest) | (result > highest))
+        if too_wide:
+            raise TooWideError
 
     return numba.njit(nogil=True)(loop), kind
 
