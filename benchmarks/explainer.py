@@ -2,6 +2,7 @@
 
 import statistics
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import rainbow_tensor as rt
 import tensorviz as tv
 from benchmarks.harness import heading, race, report
 from tensorviz.widgets.figures import to_png
+from tensorviz.widgets.lesson.lesson import Lesson
 from tests.browser.chromium import launch
 from tests.browser.jupyter import Notebook, serve
 
@@ -17,7 +19,9 @@ ROUNDS = 9
 TARGET = 2
 SIZES = {"2x3 @ 3x4": (2, 3, 4), "8x8 @ 8x8": (8, 8, 8)}
 SETUP = """
-import numpy as np, rainbow_tensor as rt, tensorviz as tv
+import anywidget, numpy as np, rainbow_tensor as rt, tensorviz as tv
+class Empty(anywidget.AnyWidget):
+    _esm = "export default { render: ({ el }) => el.classList.add('empty-widget') }"
 def product(a, b):
     return a @ b
 def operands(i, k, j):
@@ -60,21 +64,25 @@ def product(a, b):
     return a @ b
 
 
-def first_draw(a, b, still):
+def first_view(a, b):
+    Lesson(tv.trace(product, a, b)).widget().close()
+
+
+def everything(a, b):
+    """Do all that `explain` does in a kernel but send the messages."""
     explainer = tv.Explainer(tv.trace(product, a, b))
-    if still:
-        to_png(tv.plot(explainer))
-        repr(explainer)
+    to_png(tv.plot(explainer))
+    repr(explainer)
     explainer.close()
 
 
 def in_the_kernel():
-    heading("In the kernel, from the code to the widget's messages")
+    heading("In the kernel. rainbow-tensor makes no still, and works out one element")
     for name, (i, k, j) in SIZES.items():
         a, b = np.arange(i * k).reshape(i, k), np.arange(k * j).reshape(k, j)
         peers = {"rainbow-tensor": lambda a=a, b=b: rt.explore(rt.matmul, a, b).close()}
-        race(name, lambda a=a, b=b: first_draw(a, b, still=False), peers, TARGET)
-        race(f"{name}, with our still", lambda a=a, b=b: first_draw(a, b, still=True), peers)
+        race(f"first view, {name}", partial(first_view, a, b), peers, TARGET)
+        race("with the still and every element", partial(everything, a, b), peers)
 
 
 def compare(name, rounds):
@@ -86,7 +94,7 @@ def compare(name, rounds):
 
 def in_jupyterlab():
     heading("In JupyterLab")
-    cells = [SETUP]
+    cells = [SETUP, "Empty()"]
     for size in SIZES.values():
         cells += [
             f"tv.explain(product, *operands{size})",
@@ -107,8 +115,10 @@ def in_jupyterlab():
         def point(cell, turn):
             return notebook.cell(cell).evaluate(TIME_POINTING, 1 + turn % 2)
 
+        floor = statistics.median(draw(1, ".empty-widget") for _ in range(ROUNDS))
+        report("an empty widget, the floor", f"{floor:.3g} ms")
         for number, name in enumerate(SIZES):
-            ours, theirs = 2 * number + 1, 2 * number + 2
+            ours, theirs = 2 * number + 2, 2 * number + 3
             draws = [(draw(ours, OURS), draw(theirs, THEIRS)) for _ in range(ROUNDS)]
             compare(f"first draw, {name}", draws)
             compare(

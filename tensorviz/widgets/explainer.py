@@ -56,6 +56,13 @@ class Explainer(Widget[Lesson]):
             lesson, step=lesson.number, selected=lesson.selected, predict=lesson.predict, **layout
         )
 
+    def display(self, *, close_unseen: bool = False) -> None:
+        """Show the first picture, and then send what lets the page answer without the kernel."""
+        super().display(close_unseen=close_unseen)
+        if self._presenter and self._presenter.brief:
+            self._presenter.brief = False
+            self.push()
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the lesson as one HTML file, which works with no kernel and no network."""
         Path(path).write_text(self.presenter.html(), "utf-8")

@@ -25,7 +25,7 @@ LETTER = 0.602
 _PHASES = 3
 _ALIGNMENTS = {"left": 0.0, "center": 0.5, "right": 1.0}
 # Beyond this come accents that combine and scripts that join, which need matplotlib's shaping.
-_SIMPLE = frozenset(map(chr, [*range(0x20, 0x7F), *range(0xAE, 0x180)])) | set("−–…·≤≥●▲▼◆■✕•←→")
+_SIMPLE = frozenset(map(chr, [*range(0x20, 0x7F), *range(0xAE, 0x180)])) | set("≈√′−–…·≤≥●▲▼◆■✕•←→")
 
 
 class QuickText(Text):

@@ -2,6 +2,9 @@
 
 import doctest
 import io
+import re
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,7 +89,7 @@ def test_bad_input(call, words):
 def test_plot_draws_the_step_and_the_element_on_show(explainer):
     explainer.step, explainer.selected = 1, (0, 3)
     figure = tv.plot(explainer)
-    assert len(figure.axes) == 3
+    assert len(figure.axes[0].images) == 3
     assert "step 2 of 2" in written(figure)
     assert "out[0, 3]" in written(figure)
     figure.savefig(io.BytesIO(), format="svg")
@@ -99,7 +102,16 @@ def test_plot_takes_a_step():
 
 def test_a_question_keeps_its_answer_out_of_the_still_and_the_text(explainer):
     explainer.predict = "shape"
-    assert len(tv.plot(explainer).axes) == 2
+    assert len(tv.plot(explainer).axes[0].images) == 2
     for text in (written(tv.plot(explainer)), repr(explainer)):
         assert "What is the shape of out?" in text
         assert "(2, 4)" not in text
+
+
+def test_the_manual_runs(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs/teaching.md").read_text("utf-8")
+    script = tmp_path / "manual.py"
+    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), "utf-8")
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(script))["lesson"].close()
+    assert {"dense.html", "bias.svg", "product.png"} < {path.name for path in tmp_path.iterdir()}

@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 import tensorviz as tv
+from tensorviz.widgets.lesson.lesson import Lesson
 from tests.browser.chromium import count_colour, grid_point
 from tests.lessons.teaching import BIAS, A, B, dense, failing, softmax, traced
 
@@ -161,7 +162,7 @@ def test_a_long_lesson_fetches_its_later_steps(mount):
     view = mount(tv.Explainer(traced(count, A)))
     reader = Reader(view.page)
     view.page.locator(".tv-lesson").press("End")
-    expect(reader.formula).to_have_text("x[1, 1] = 104 + 1 = 105")
+    expect(reader.formula).to_have_text("x[1, 2] = 105 + 1 = 106")
     assert view.requests == ["load"]
 
 
@@ -222,3 +223,16 @@ def test_a_shape_error_and_the_save_button(mount):
     with view.page.expect_download() as download:
         Reader(view.page).press("save")
     assert download.value.path().read_text("utf-8") == view.widget.presenter.html()
+
+
+def test_the_first_picture_comes_alone_and_the_rest_follows_unasked(mount):
+    explainer = Lesson(traced(dense, A, B, BIAS)).widget()
+    view = mount(explainer)
+    reader = Reader(view.page)
+    expect(reader.formula).to_have_text("out[1, 2] = 4·2 + 5·1 + 6·3 = 31")
+    explainer.display()
+    view.settle()
+    reader.press("›")
+    reader.hover(2, 0, 0)
+    expect(reader.formula).to_have_text("out[0, 0] = 7 + 10 = 17")
+    assert not view.requests

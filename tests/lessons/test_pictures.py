@@ -6,7 +6,7 @@ import pytest
 import tensorviz as tv
 from tensorviz.widgets.figures import to_png
 from tensorviz.widgets.lesson.lesson import Lesson
-from tests.lessons.teaching import BIAS, A, B, dense, said, scene_of, traced
+from tests.lessons.teaching import BIAS, A, B, dense, said, scene_of, traced, words
 
 X = np.arange(24).reshape(2, 3, 4)
 
@@ -25,7 +25,9 @@ def overwrite():
             "axes of lengths 3 and 4 are summed away. As an einsum, this is `ijk,jk->i`",
         ),
         (lambda: np.einsum("pq,qr->p", A, B), "axes `q` and `r` are missing from the result"),
-        (lambda: X + BIAS, "`BIAS` is repeated along axes 0 and 1"),
+        (lambda: X + BIAS, "`BIAS` is repeated along 2 new axes"),
+        (lambda: A + A[:, :1], "`A[:, :1]` is repeated along its axis 1."),
+        (lambda: np.sqrt(A - 2), "A NaN is born here."),
         (
             lambda: X.sum((0, -1)),
             "axes 0 and 2 collapse and are gone. "
@@ -165,3 +167,20 @@ def test_a_long_run_whose_values_were_dropped():
     assert "280 more steps" in Lesson(trace).text()
     assert len(Lesson(trace, -1).state()["steps"]) < 20
     assert to_png(Lesson(trace).figure())
+
+
+def test_a_sum_of_very_many_elements():
+    lesson = Lesson(traced(lambda x: x.sum(1), np.ones((2, 100_000))))
+    reading = lesson.point(0, 0, 1, 1)["reading"]
+    assert words(reading["formula"]).endswith("1, … 99991 more …, 1) = 100000")
+    assert reading["sources"] == [list(range(100_000, 100_006))]
+
+
+def test_a_step_with_very_many_operands():
+    lesson = Lesson(traced(lambda rows: np.stack(rows), list(np.arange(300).reshape(100, 3))))
+    assert "Only 16 of 100 operands are drawn" in lesson.text()
+    assert (
+        words(lesson.point(0, 0, 100, 299)["reading"]["formula"])
+        == "out[99, 2] = rows[99][2] = 299"
+    )
+    assert len(lesson.figure().axes[0].images) == 7

@@ -7,6 +7,7 @@ and never to a false one.
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +49,7 @@ class Picked(NamedTuple):
     """The elements of one panel that go into a formula, in the order of its terms."""
 
     panel: int
-    tint: int
+    style: str
     flats: Indices
     values: NDArray[Any]
 
@@ -102,15 +103,13 @@ class Formula:
         """Write a sum of products, and then what is added to it, such as a bias."""
         count = len(factors[0].values)
         if count and all(len(factor.values) == count for factor in factors):
-            terms = np.prod([_wide(factor.values) for factor in factors], axis=0)
+            terms = reduce(operator.mul, [_wide(factor.values) for factor in factors])
             extra = [(slot, t) for slot in added for t in range(len(slot.values))]
             rest = sum(_wide(slot.values).sum() for slot in added)
             if self._agrees(terms.sum() + rest, np.abs(terms).sum() + abs(rest)):
-                line = self._series(
-                    count, lambda t: joined("·", ([self._number(f, t, True)] for f in factors))
-                )
+                line = self._series(count, partial(self._product, factors))
                 shown = count if count <= _MOST_TERMS else _MOST_TERMS - 2
-                self.totals = [number_text(total) for total in terms[:shown].cumsum()]
+                self.totals = [number_text(total) for total in terms[:shown].cumsum().tolist()]
                 biases: list[Line] = [
                     [self._number(slot, t, True, term=count)] for slot, t in extra
                 ]
@@ -130,11 +129,12 @@ class Formula:
     def call(self, slots: Sequence[Picked]) -> Line:
         """Write the op as a function of whatever went in."""
         used = [slot for slot in slots if len(slot.values)]
+        used, omitted = used[:_MOST_TERMS], used[_MOST_TERMS:]
         lists = [self._each(slot, "{}", ", ") for slot in used]
         if len(used) > 1:
             pairs = zip(lists, used, strict=True)
             lists = [["[", *line, "]"] if len(slot.values) > 1 else line for line, slot in pairs]
-        return [f"{self._op}(", *joined(", ", lists), ")"]
+        return [f"{self._op}(", *joined(", ", lists), ", …)" if omitted else ")"]
 
     def _folds(self, slot: Picked, size: int) -> Iterator[Guess]:
         x, means = _wide(slot.values), self._means
@@ -167,10 +167,7 @@ class Formula:
             yield [number, " − log(", *total, ")"], logged
         elif "softmax" in self._means and len(others) == 1 and len(others[0].values) == len(x):
             y = _wide(others[0].values)
-            terms = self._series(
-                len(x),
-                lambda t: [self._number(lane, t, True), "·", self._number(others[0], t, True)],
-            )
+            terms = self._series(len(x), partial(self._product, [lane, *others]))
             yield (
                 [self._number(others[0], own), "·(", number, " − (", *terms, "))"],
                 y[own] * (x[own] - x @ y),
@@ -218,6 +215,11 @@ class Formula:
 
         return self._series(len(slot.values), term, separator)
 
+    def _product(self, factors: Sequence[Picked], t: int) -> Line:
+        line: Line = ["·"] * (2 * len(factors) - 1)
+        line[::2] = [self._number(factor, t, True) for factor in factors]
+        return line
+
     def _series(self, count: int, term: Callable[[int], Line], separator: str = " + ") -> Line:
         if count <= _MOST_TERMS:
             return joined(separator, map(term, range(count)))
@@ -226,14 +228,21 @@ class Formula:
 
     def _number(self, slot: Picked, t: int, guarded: bool = False, term: int | None = None) -> Span:
         source = t if term is None else term, slot.panel, int(slot.flats[t])
-        return Span(self._text(slot.values[t], guarded), f"series-{slot.tint}", source)
+        return Span(self._text(slot.values[t], guarded), slot.style, source)
 
     def _text(self, value: Any, guarded: bool = False) -> str:
         """A `guarded` number follows an operator, so a minus sign needs brackets."""
-        text = number_text(value)
-        if not self._rounded and text[-1].isdigit() and not isinstance(value, np.integer):
-            self._rounded = bool(abs(float(text) - float(value)) > 1e-7 * abs(float(value)))
+        text, rounded = _written(value)
+        self._rounded |= rounded
         return f"({text})" if guarded and text[0] == "-" else text
+
+
+@lru_cache(maxsize=2048, typed=True)
+def _written(value: Any) -> tuple[str, bool]:
+    """Give an element's text, and whether that is rounded. Most appear in many formulas."""
+    text = number_text(value)
+    real = text[-1].isdigit() and not isinstance(value, np.integer)
+    return text, real and abs(float(text) - float(value)) > 1e-7 * abs(float(value))
 
 
 def _wide(values: NDArray[Any]) -> NDArray[Any]:

@@ -36,7 +36,7 @@ OPTIONS = ("predict", "names")
 """What `explain` and `%%explain` take beyond the options of a trace."""
 
 # How many steps, and how many elements of their results, travel with a widget and in a file.
-_LIVE, _SAVED = (48, 2048), (1000, 200_000)
+_BRIEF, _LIVE, _SAVED = (1, 1), (48, 2048), (1000, 200_000)
 _MOST_PRINTED = 20
 _MOST_ANCESTORS = 60
 
@@ -45,6 +45,7 @@ class Lesson(Presenter):
     """The steps of a trace, and then the one that raised, if one did."""
 
     entry = "explainer.js"
+    brief = False  # The state holds only the first picture, which need not wait for the rest.
 
     def __init__(
         self,
@@ -100,7 +101,8 @@ class Lesson(Presenter):
         return draw_page(page, self._heading(self.number), self._focus(page), self.predict)
 
     def state(self, offline: bool = False) -> Json:
-        most_steps, budget = _SAVED if offline else _LIVE
+        brief = self.brief and not offline
+        most_steps, budget = _SAVED if offline else _BRIEF if brief else _LIVE
         order = [
             *range(self.number, self.count)[:most_steps],
             *range(self.number)[: -most_steps - 1 : -1],
@@ -113,7 +115,7 @@ class Lesson(Presenter):
             pages = dict(self._pages(number))
             budget -= sum(page.cost for page in pages.values())
             steps[number] = self._keys(number)
-            scenes |= {key: page.payload(offline) for key, page in pages.items()}
+            scenes |= {key: page.payload(offline, brief) for key, page in pages.items()}
         return {
             "count": self.count,
             "step": self.number,
@@ -128,6 +130,7 @@ class Lesson(Presenter):
     def widget(self) -> "Explainer":
         from tensorviz.widgets.explainer import Explainer
 
+        self.brief = True
         return Explainer(self)
 
     @request

@@ -28,7 +28,9 @@ from tensorviz.widgets.notation import abridge, assigned_name, notation_of
 
 __all__ = ["REARRANGING", "Ancestor", "GivenNames", "Lineage"]
 
-REARRANGING = frozenset({"reshape", "transpose", "broadcast_to", "copy", "empty"})
+REARRANGING = frozenset(
+    {"reshape", "squeeze", "expand_dims", "transpose", "broadcast_to", "copy", "empty"}
+)
 """The meanings of ops that frameworks put in to suit their own kernels."""
 
 _UNNAMED = re.compile(r"grad|input \d+|\w+\(…\)")
@@ -106,6 +108,8 @@ class Lineage:
         maker = self.steps.maker(value)
         if maker is None or not maker.inputs:
             return value.name or ("upstream" if maker and maker.phase == "backward" else "")
+        if user.hidden and maker.op == "setitem":
+            return notation_of(maker).outputs[0]
         elsewhere = maker.place.span != user.place.span or maker.phase != user.phase
         if elsewhere and not maker.hidden:
             if maker.phase == "backward":

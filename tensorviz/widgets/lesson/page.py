@@ -1,20 +1,20 @@
 """A scene with all that is said about it, as text and as the page takes it."""
 
+from collections.abc import Iterable
 from functools import cached_property
-from math import prod
-
-import numpy as np
+from itertools import zip_longest
+from math import isfinite, isnan, prod
 
 from tensorviz.core.errors import BadIndexError
 from tensorviz.ops.call import Indices
 from tensorviz.tracing.accidents import accidental_broadcast
-from tensorviz.tracing.history import DroppedStep
+from tensorviz.tracing.history import DroppedStep, worst
 from tensorviz.tracing.steps import Step
 from tensorviz.widgets.excerpt import excerpt_of
 from tensorviz.widgets.lesson.lineage import Lineage
 from tensorviz.widgets.lesson.mistakes import stage_mistake
 from tensorviz.widgets.lesson.panel import Window, unflatten
-from tensorviz.widgets.lesson.scene import Reading, Scene
+from tensorviz.widgets.lesson.scene import MOST_PANELS, Reading, Scene
 from tensorviz.widgets.lesson.spans import index_text, plain
 from tensorviz.widgets.lesson.staging import Staging, stage
 from tensorviz.widgets.wire import Json
@@ -38,6 +38,13 @@ class Page:
             self.staging = stage(scene) if scene.result else stage_mistake(scene)
             if scene.result and any(panel.values is None for panel in scene.panels):
                 self.staging.notes.append(_NOT_KEPT)
+            elif scene.readable and step.inputs and (birth := self._birth()):
+                self.staging.notes.insert(0, birth)
+
+        if len(scene.inputs) > MOST_PANELS:
+            self.staging.notes.append(
+                f"Only {MOST_PANELS} of {len(scene.inputs)} operands are drawn."
+            )
 
     @property
     def joints(self) -> list[str]:
@@ -53,6 +60,16 @@ class Page:
         """How many elements are read to let the page answer without a kernel."""
         result = self.scene.result
         return prod(result.shape) if result and self.scene.small else 0
+
+    def _birth(self) -> str | None:
+        """Say why the step made a NaN or an Inf, if none of that kind went in."""
+        scene = self.scene
+        value, given = scene.step.outputs[scene.output], worst(scene.step.inputs)
+        nan = isnan(value.peak)
+        if value.finite or scene.copies or (isnan(given) if nan else not isfinite(given)):
+            return None
+        cause = scene.step.diagnose(unflatten(scene.example(), value.shape), scene.output).cause
+        return f"{'A NaN' if nan else 'An Inf'} is born here. {cause}"
 
     def sentence(self) -> str:
         """Give the shape rule in plain text."""
@@ -73,8 +90,15 @@ class Page:
         centres = [
             int(found[min(len(found) // 2, 3)]) if len(found) else 0 for found in reading.sources
         ]
-        panels = zip(self.scene.panels, [*centres, flat], strict=True)
-        return reading, [panel.window(centre) for panel, centre in panels]
+        return reading, self.windows([*centres, flat])
+
+    def windows(self, centres: Iterable[int] = ()) -> list[Window | None]:
+        """Give each panel's window. Operands beyond the first few are not drawn."""
+        omitted = range(MOST_PANELS, len(self.scene.inputs))
+        panels = enumerate(zip_longest(self.scene.panels, centres))
+        return [
+            None if n in omitted else panel.window(centre or 0) for n, (panel, centre) in panels
+        ]
 
     def point(self, panel: int, flat: int) -> Json:
         """Answer for an element of any panel, with windows that show the answer."""
@@ -91,23 +115,24 @@ class Page:
             answer = {"fed": _visible(fed, windows[-1]), "count": len(fed)}
         return {**answer, "windows": [window and window.payload() for window in windows]}
 
-    def payload(self, offline: bool = False) -> Json:
+    def payload(self, offline: bool = False, brief: bool = False) -> Json:
         """Give the page as `static/lesson-scene.js` takes it.
 
-        A small scene comes with the reading of every element. A large one comes with one or, for
-        use `offline`, with those of its window.
+        A small scene comes with the reading of every element, unless it is to be `brief`. A large
+        one comes with one or, for use `offline`, with those of its window.
         """
         scene, staging, step = self.scene, self.staging, self.scene.step
         example, readings = None, {}
+        whole = scene.small and scene.readable and not brief
         if scene.readable:
             example = scene.example()
             first, windows = self.focus(example)
             readings[example] = _reading(first, None if scene.small else windows)
-            if (scene.small or offline) and windows[-1]:
+            if (whole or offline) and windows[-1]:
                 for flat in set(windows[-1].flats.tolist()) - {example}:
                     readings[flat] = _reading(scene.read(flat), None if scene.small else windows)
         else:
-            windows = [panel.window() for panel in scene.panels]
+            windows = self.windows()
         panels = [
             panel.payload(window) for panel, window in zip(scene.panels, windows, strict=True)
         ]
@@ -120,9 +145,11 @@ class Page:
             "inputs": panels[: len(scene.inputs)],
             "result": panels[-1] if scene.result else None,
             "aside": aside and aside.payload(aside.window()),
+            "drawn": MOST_PANELS,
             "joints": self.joints,
             "moves": scene.copies,
-            "whole": scene.small and scene.readable,
+            "whole": whole,
+            "large": not scene.small,
             "shapes": staging.shapes,
             "rule": staging.rule,
             "notes": staging.notes,
@@ -145,4 +172,4 @@ def _reading(reading: Reading, windows: list[Window | None] | None) -> Json:
 
 
 def _visible(flats: Indices, window: Window | None) -> list[int]:
-    return window.flats[np.isin(window.flats, flats)].tolist() if window else []
+    return window.flats[window.holds(flats)].tolist() if window else []

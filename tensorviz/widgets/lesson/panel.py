@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
 
@@ -35,12 +35,17 @@ def fits(shape: Shape) -> bool:
 
 def flatten(indices: Indices, shape: Shape) -> Indices:
     """Turn `(k, ndim)` indices into positions in C order."""
-    return indices @ np.array([prod(shape[axis + 1 :]) for axis in range(len(shape))], np.int64)
+    return indices @ _strides(shape)
 
 
 def unflatten(flat: int, shape: Shape) -> Index:
     """Turn a position in C order into an index."""
     return tuple(map(int, np.unravel_index(flat, shape)))
+
+
+@lru_cache(maxsize=256)
+def _strides(shape: Shape) -> Indices:
+    return np.array([prod(shape[axis + 1 :]) for axis in range(len(shape))], np.int64)
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,13 @@ class Window:
     grid: Grid
     flats: Indices
     faint: NDArray[np.bool_]
+
+    def holds(self, flats: Indices) -> NDArray[np.bool_]:
+        """Mark the cells that show any of some elements, of which there may be millions."""
+        near = flats[
+            (flats >= self.flats.min(initial=2**62)) & (flats <= self.flats.max(initial=0))
+        ]
+        return np.isin(self.flats, near)
 
     def payload(self) -> Json:
         # Positions may pass 2**31, and JavaScript has no array of 64-bit integers as numbers.

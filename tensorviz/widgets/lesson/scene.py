@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorviz.ops import Held, everything, meaning
-from tensorviz.ops.call import Index, Indices, Operand
+from tensorviz.ops.call import Index, Indices, Operand, Relation
 from tensorviz.ops.families import (
     Composed,
     Contraction,
@@ -21,7 +21,7 @@ from tensorviz.ops.families import (
     Movement,
     Windows,
 )
-from tensorviz.ops.families.base import one
+from tensorviz.ops.families.base import one, union
 from tensorviz.ops.families.elementwise import aligned
 from tensorviz.ops.wiring import Wiring
 from tensorviz.tracing.steps import Step
@@ -31,10 +31,14 @@ from tensorviz.widgets.lesson.panel import Panel, fits, flatten, unflatten
 from tensorviz.widgets.lesson.spans import Line, Span, index_text
 from tensorviz.widgets.notation import abridge, notation_of
 
-__all__ = ["Reading", "Scene", "einsum_spec"]
+__all__ = ["MOST_PANELS", "Reading", "Scene", "einsum_spec"]
+
+MOST_PANELS = 16
+"""How many operands are drawn. Formulas name the others too."""
 
 _INPUT_TINTS, _RESULT_TINT = (0, 1, 3), 2
 _VERBS = {"getitem": "index", "setitem": "assign", "T": "transpose", "t": "transpose"}
+_MOST_LISTED = 2**16
 _LETTERS = ascii_letters[8:] + ascii_letters[:8]
 _COPYING = frozenset({"copy", "cast", "assign", "broadcast_to", "identity", "reshape"})
 
@@ -79,8 +83,9 @@ class Scene:
             for part in (self.wiring.parts if self.wiring else ())
         ]
         self.inputs = list(dict.fromkeys(panel for _, slots in self.parts for panel in slots))
+        wired = set(self.inputs)
         for position, panel in enumerate(self._tensors):
-            if panel not in self.inputs:  # It only selects, as an index or a condition does.
+            if panel not in wired:  # It only selects, as an index or a condition does.
                 self.inputs.insert(position, panel)
         self._numbers = {panel: number for number, panel in enumerate(self.inputs)}
         for panel, number in self._numbers.items():
@@ -111,7 +116,7 @@ class Scene:
                 return ["@", *"+" * len(added)]
         return []
 
-    @property
+    @cached_property
     def verb(self) -> str:
         """The op's name, as a learner knows it."""
         if (
@@ -132,9 +137,9 @@ class Scene:
     @cached_property
     def small(self) -> bool:
         """Whether every tensor is drawn whole."""
-        return all(fits(panel.shape) for panel in self.panels)
+        return len(self.inputs) <= MOST_PANELS and all(fits(panel.shape) for panel in self.panels)
 
-    @property
+    @cached_property
     def copies(self) -> bool:
         """Whether the op only puts elements in new places."""
         if isinstance(self.family, Elementwise | Labelled):
@@ -143,7 +148,7 @@ class Scene:
             map(_only_moves, (relation for relation, _ in self.parts))
         )
 
-    @property
+    @cached_property
     def lanes(self) -> tuple[int, ...] | None:
         """The axes along which each element takes in all others, as in a softmax or a norm."""
         family = self.family
@@ -151,7 +156,9 @@ class Scene:
             return family.axes
         if type(family) is Labelled and "norm" in self.means and family.shapes[0] == family.shape:
             return (
-                tuple(a for a, label in enumerate(family.labels[0]) if label not in family.result)
+                tuple(
+                    a for a, label in enumerate(family.labels[0]) if label not in [*family.result]
+                )
                 or None
             )
         return None
@@ -167,20 +174,15 @@ class Scene:
         if self.step.phase == "backward" and self.small and self.result.values is not None:
             return int(np.abs(self.result.values).argmax())  # Most of a gradient may be zero.
         inner = [min(n // 2, 2) if axis >= len(shape) - 2 else 0 for axis, n in enumerate(shape)]
+        if len(shape) > 1 and inner[-1] == inner[-2]:  # The diagonal hides which axis is which.
+            inner[-1] = (inner[-1] + 1) % shape[-1]
         return int(flatten(one(inner), shape)[0])
 
     def read(self, flat: int) -> Reading:
         """Work out one element of the result. The scene must be `readable`."""
         assert self.result and self.result.values is not None
         index = unflatten(flat, self.result.shape)
-        if self.wiring:
-            parts = [
-                [self._pick(*slot) for slot in zip(panels, relation.sources(index), strict=True)]
-                for relation, panels in self.parts
-            ]
-        else:
-            found = (self.relation or everything(self.step.call, self.output)).sources(index)
-            parts = [[self._pick(*slot) for slot in zip(self._tensors, found, strict=True)]]
+        parts = [self._feeding(relation, panels, index) for relation, panels in self._links]
         sources = [np.empty(0, np.int64)] * len(self.inputs)
         for slot in (slot for part in parts for slot in part):
             known = sources[slot.panel]
@@ -199,15 +201,41 @@ class Scene:
         target = self.inputs[number]
         marked = np.zeros(target.shape, bool)
         marked[unflatten(flat, target.shape)] = True
-        parts: Sequence[tuple[Any, list[Panel]]] = self.parts
-        if not self.wiring:
-            parts = [(self.relation or everything(self.step.call, self.output), self._tensors)]
-        fed = [
-            np.flatnonzero(relation.forward([marked if p is target else None for p in panels]))
-            for relation, panels in parts
+        fed = (
+            relation.forward([marked if panel is target else None for panel in panels])
+            for relation, panels in self._links
             if target in panels
+        )
+        return np.flatnonzero(union(fed, self.panels[-1].shape))
+
+    @cached_property
+    def _links(self) -> Sequence[tuple[Relation, list[Panel]]]:
+        """The parts of the rule or, if there is none, what has to be assumed."""
+        if self.wiring:
+            return self.parts
+        return [(self.relation or everything(self.step.call, self.output), self._tensors)]
+
+    @cached_property
+    def _crowded(self) -> bool:
+        """Whether too many elements feed each one to list their indices, or to add them up."""
+        family = self.family
+        if self.relation is None:
+            return any(prod(panel.shape) > _MOST_LISTED for panel in self.inputs)
+        return isinstance(family, Labelled) and any(
+            prod(n for label, n in zip(*slot, strict=True) if label not in [*family.result])
+            > _MOST_LISTED
+            for slot in zip(family.labels, family.shapes, strict=True)
+        )
+
+    def _feeding(self, relation: Relation, panels: list[Panel], index: Index) -> list[Picked]:
+        if not self._crowded:
+            return [self._pick(*slot) for slot in zip(panels, relation.sources(index), strict=True)]
+        marked = np.zeros(self.panels[-1].shape, bool)
+        marked[index] = True
+        masks = zip(panels, relation.backward(marked), strict=True)
+        return [
+            self._take(panel, np.flatnonzero(() if mask is None else mask)) for panel, mask in masks
         ]
-        return np.unique(np.concatenate([np.empty(0, np.int64), *fed]))
 
     def _panel(self, operand: Any) -> Panel:
         if isinstance(operand, Operand):
@@ -218,9 +246,16 @@ class Scene:
         return Panel(abridge(str(operand)) if constant.ndim else "constant", Held(constant))
 
     def _pick(self, panel: Panel, indices: Indices) -> Picked:
+        return self._take(panel, flatten(indices, panel.shape))
+
+    def _take(self, panel: Panel, flats: Indices) -> Picked:
         assert panel.values is not None
-        flats = flatten(indices, panel.shape)
-        return Picked(self._numbers[panel], panel.tint, flats, panel.values.flat[flats])
+        values = (
+            panel.values.take(flats)
+            if panel.values.flags.c_contiguous
+            else panel.values.flat[flats]
+        )
+        return Picked(self._numbers[panel], f"series-{panel.tint}", flats, values)
 
     def _write(self, formula: Formula, index: Index, parts: list[list[Picked]]) -> Line:
         family, slots = self.family, [slot for part in parts for slot in part]
@@ -231,6 +266,8 @@ class Scene:
             panel, flat = self.inputs[used[0].panel], int(used[0].flats[0])
             text = index_text(panel.label, unflatten(flat, panel.shape))
             return [Span(text, f"series-{panel.tint}", (0, used[0].panel, flat))]
+        if self._crowded:
+            return formula.call(used)
         if isinstance(family, Elementwise) and all(map(self.broadcasts, self.inputs)):
             # Conditions, and the branches that they drop, belong in the formula too.
             return formula.pointwise(

@@ -160,9 +160,13 @@ def _broadcasting(family: Elementwise, scene: Scene, result: Panel) -> Staging:
         panel.styles = [_ALONG if axis in axes else "" for axis in range(extra, len(padded))]
         if scene.small and 0 not in result.shape:
             panel.stretch = result.shape
-        if axes:
-            clauses.append(f"`{panel.label}` is repeated along {_axes(axes, result)}")
-    repeats = f", and {' and '.join(clauses)}" if clauses else ""
+        own = [axis - extra for axis in axes if axis >= extra]
+        along = [f"its {_axes(own, panel)}"] if own else []
+        if new := len(axes) - len(own):
+            along.append("a new axis" if new == 1 else f"{new} new axes")
+        if along:
+            clauses.append(f"`{panel.label}` is repeated along {_listed(along)}")
+    repeats = f". {', and '.join(clauses)}" if clauses else ""
     if any(panel.stretch for panel in stretched) and clauses:
         memory.append("The faint cells are the repeats. They take no memory.")
     return Staging(f"shapes line up on the right{repeats}.", memory, alignment([*tensors, result]))

@@ -6,11 +6,23 @@ from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
+from tensorviz.widgets.cells import BAD
 from tensorviz.widgets.excerpt import excerpt_of
-from tensorviz.widgets.figures import LETTER, TOKENS, add_axes, new_figure, shorten, write
+from tensorviz.widgets.figures import (
+    LETTER,
+    TOKENS,
+    add_axes,
+    draw_cells,
+    new_figure,
+    paint,
+    shorten,
+    write,
+)
 from tensorviz.widgets.lesson.page import Page
 from tensorviz.widgets.lesson.panel import Panel, Window
 from tensorviz.widgets.lesson.spans import Line, Span, joined
@@ -22,7 +34,8 @@ _FONT, _LINE = 12, 19
 _COLUMNS = int((_WIDTH - 2 * _MARGIN) / (LETTER * _FONT))
 _SMALLEST_CELL, _LARGEST_CELL = 20, 40
 _CAPTION, _SPACE = 28, 22
-_PLANE_GAP, _RIM = 0.4, 0.1  # in cells, as `Grid.draw` leaves them
+_PLANE_GAP = 0.4  # in cells
+_BAR = 5
 _MOST_PANELS = 6
 _COLOURS = {"": "ink", "bold": "ink", "clash": "alarm-ink"}
 
@@ -32,7 +45,7 @@ class _Tile(NamedTuple):
 
     panel: Panel
     window: Window | None
-    lit: Sequence[int]
+    lit: ArrayLike
     frame: Sequence[int]
     joint: str
 
@@ -45,7 +58,8 @@ class _Tile(NamedTuple):
             for size, name, style in zip(panel.shape, names, styles, strict=True)
         ]
         part = ", in part" if self.window and self.window.grid.size != panel.drawn else ""
-        shape = [" (", *joined(", ", sizes), ")" if len(sizes) > 1 else ",)"] if sizes else []
+        part = ", not kept" if self.window is None else part
+        shape: Line = [" (", *joined(", ", sizes), ")" if len(sizes) > 1 else ",)"] if sizes else []
         return [shorten(panel.label, 24), *shape, part]
 
     @property
@@ -87,7 +101,13 @@ def draw_page(page: Page, heading: str, flat: int | None, predict: str | None) -
     rows = list(_rows(tiles, cell, room))
     heights = [max(tile.cells[1] for tile in row) * cell + _CAPTION + _SPACE for row in rows]
     top = 3 * _MARGIN
-    figure = new_figure(_WIDTH, top + sum(heights) + (len(below) + 1) * _LINE)
+    bottom = round(top + sum(heights) + (len(below) + 1) * _LINE)
+    figure = new_figure(_WIDTH, bottom)
+    # One set of axes, in pixels, serves every tensor: making each takes longer than drawing on it.
+    axes = add_axes(figure, (0, 0, _WIDTH, bottom))
+    axes.set_axis_off()
+    axes.set_xlim(0, _WIDTH)
+    axes.set_ylim(bottom, 0)
     _write_line(figure, _MARGIN, 1.7 * _MARGIN, next(_wrap(_source(page), _COLUMNS - 24), []))
     write(figure, _WIDTH - _MARGIN, 1.7 * _MARGIN, heading, "muted", ha="right")
     y = float(top)
@@ -95,7 +115,9 @@ def draw_page(page: Page, heading: str, flat: int | None, predict: str | None) -
         x = (_WIDTH + _SPACE - sum(tile.advance(cell) for tile in row)) / 2
         middle = y + (height + _CAPTION - _SPACE) / 2
         for tile in row:
-            _draw_tile(figure, tile, x, middle, cell)
+            edge = round(middle - max(tile.cells[1], 1) * cell / 2)
+            _write_line(figure, x, edge - 13, tile.caption)
+            _draw_tile(axes, tile, round(x), edge, cell)
             write(figure, x + tile.width(cell) + _SPACE, middle + 4, tile.joint)
             x += tile.advance(cell)
         y += height
@@ -120,15 +142,17 @@ def _tiles(page: Page, flat: int | None, hidden: bool) -> tuple[list[_Tile], Lin
         ]
     else:
         reading, windows = page.focus(flat)
-        lit = [*(found.tolist() for found in reading.sources), [flat]]
+        lit = [*reading.sources, np.array([flat])]
         tiles = list(map(_Tile, scene.panels, windows, lit, [*reading.frames, []], joints))
         formula = reading.formula
-    return tiles if len(tiles) <= _MOST_PANELS else _abridged(tiles), formula
+    return _abridged(tiles, count), formula
 
 
-def _abridged(tiles: list[_Tile]) -> list[_Tile]:
-    *first, last = tiles[: _MOST_PANELS - 2]
-    return [*first, last._replace(joint="…"), *tiles[-2:]]
+def _abridged(tiles: list[_Tile], operands: int) -> list[_Tile]:
+    if operands <= _MOST_PANELS:
+        return tiles
+    last = tiles[_MOST_PANELS - 1]._replace(joint=f"… {tiles[operands - 1].joint}")
+    return [*tiles[: _MOST_PANELS - 1], last, *tiles[operands:]]
 
 
 def _rows(tiles: Sequence[_Tile], cell: float, room: float) -> Iterator[list[_Tile]]:
@@ -142,38 +166,39 @@ def _rows(tiles: Sequence[_Tile], cell: float, room: float) -> Iterator[list[_Ti
         yield row
 
 
-def _draw_tile(figure: Figure, tile: _Tile, x: float, middle: float, cell: float) -> None:
+def _draw_tile(axes: Axes, tile: _Tile, x: float, top: float, cell: float) -> None:
+    """Draw the cells, and a bar along each side that stands for a coloured axis."""
     panel, window = tile.panel, tile.window
-    width, height = (max(cells, 1) * cell for cells in tile.cells)
-    _write_line(figure, x, middle - height / 2 - 13, tile.caption)
-    if window is None:
-        write(figure, x + 4, middle + 4, "not kept", "muted")
+    if window is None or not len(window.flats):
         return
-    grid, lit = window.grid, np.isin(window.flats, tile.lit)
-    framed = lit & bool(panel.fills)
+    cells, lit = window.grid.cells, window.holds(np.asarray(tile.lit, np.int64))
+    framed = lit & ~window.faint & (bool(panel.fills) | (cells.flags.ravel() & BAD != 0))
     if panel.stretch or panel.pads:
         framed[list(tile.frame)] = True
-    fills, outlines = {}, []
-    for number, local in enumerate(np.ndindex(grid.size)):
-        index = tuple(i + start for i, start in zip(local, grid.start, strict=True))
-        if window.faint[number]:
-            fills[index] = TOKENS["track"]
-        elif panel.fills and (colour := panel.fills[window.flats[number]]):
-            fills[index] = colour
-        elif lit[number]:
-            fills[index] = TOKENS[f"tint-{panel.tint}"]
-        if framed[number]:
-            outlines.append(index)
-    top, rim = middle - height / 2, _RIM * cell
-    axes = add_axes(figure, (x - rim, top - rim, width + 2 * rim, height + 2 * rim))
-    grid.draw(axes, plain=True, fills=fills, outlines=outlines)
-    # A bar along each side that stands for a coloured axis.
-    across, down = tile.cells
-    bars = [([0, across], [-1.5 * _RIM] * 2), ([-1.5 * _RIM] * 2, [0, down])]
+    colours = paint(cells, plain=True).reshape(-1, 3)
+    # A NaN or an Inf keeps its own colour.
+    for number in np.flatnonzero(cells.flags.ravel() & BAD == 0).tolist():
+        own = panel.fills[window.flats[number]] if panel.fills else ""
+        tint = TOKENS[f"tint-{panel.tint}"] if lit[number] else ""
+        if colour := TOKENS["track"] if window.faint[number] else own or tint:
+            colours[number] = list(bytes.fromhex(colour[1:]))
+    down, across, rows, columns = layout = (1, 1, 1, 1, *window.grid.size)[-4:]
+    for plane in np.ndindex(down, across):
+        left = x + plane[1] * (columns + _PLANE_GAP) * cell
+        draw_cells(
+            axes,
+            colours.reshape(*layout, 3)[plane],
+            (left, top + plane[0] * (rows + _PLANE_GAP) * cell, columns * cell, rows * cell),
+            labels=np.reshape(cells.labels or [], layout)[plane].ravel().tolist(),
+            framed=framed.reshape(layout)[plane],
+            frame="ramp-high",
+        )
+    width, height = (count * cell for count in tile.cells)
+    bars = [([x, x + width], [top - _BAR] * 2), ([x - _BAR] * 2, [top, top + height])]
     for style, (xs, ys) in zip(panel.styles[::-1], bars, strict=False):
         if style:
             colour, thickness = TOKENS[_COLOURS.get(style, style)], 3 if style == "clash" else 1.5
-            axes.add_artist(Line2D(xs, ys, color=colour, linewidth=thickness, clip_on=False))
+            axes.add_artist(Line2D(xs, ys, color=colour, linewidth=thickness))
 
 
 def _source(page: Page) -> Line:
@@ -204,13 +229,7 @@ def _wrap(line: Line, columns: int = _COLUMNS) -> Iterator[Line]:
 def _write_line(figure: Figure, x: float, y: float, line: Line) -> None:
     """Write one text for each style, with spaces where the others go: the font is monospaced."""
     letters = _letters(line)
-    # These two are drawn by another route, which would shift the letters after them.
-    layers = [(style, at if c in "≈√" else None) for at, (c, style) in enumerate(letters)]
-    for layer in dict.fromkeys(layers):
-        first, style = layers.index(layer), layer[0]
-        pairs = zip(letters[first:], layers[first:], strict=True)
-        text = "".join(c if own == layer else " " for (c, _), own in pairs).rstrip()
+    for style in dict.fromkeys(style for _, style in letters):
+        text = "".join([c if own == style else " " for c, own in letters]).rstrip()
         weight = {"weight": "bold"} if style in ("bold", "clash") else {}
-        write(
-            figure, x + first * LETTER * _FONT, y, text, _COLOURS.get(style, style), _FONT, **weight
-        )
+        write(figure, x, y, text, _COLOURS.get(style, style), _FONT, **weight)

@@ -54,26 +54,46 @@ export function mount(root, { state, ask, model, signal }) {
   const forward = button("›", "The next step (→)", () => leave(next(step, 1)));
   const player = button("▶ play", "Play the lesson (space)", togglePlay);
   const modes = ["shape", "value"].map((mode) =>
-    button(mode, `Hide each result, and ask for ${mode === "shape" ? "its shape" : "one value"}`, () => {
-      predict = predict === mode ? null : mode;
-      playing = null;
-      draw();
-      sync();
-    }),
+    button(
+      mode,
+      `Hide each result, and ask for ${mode === "shape" ? "its shape" : "one value"}`,
+      () => {
+        predict = predict === mode ? null : mode;
+        playing = null;
+        draw();
+        sync();
+      },
+    ),
   );
   let skipped = new Set(state.inner);
-  const unfolder = button("every op", "Also stop where the framework only rearranges operands", () => {
-    skipped = new Set(skipped.size ? [] : state.inner);
-    draw();
-  });
+  const unfolder = button(
+    "every op",
+    "Also stop where the framework only rearranges operands",
+    () => {
+      skipped = new Set(skipped.size ? [] : state.inner);
+      draw();
+    },
+  );
   const controls = h(
     "div.tv-lesson-controls",
     h("div.tv-row", state.inner.length > 0 && unfolder, back, position, forward, player),
-    h("div.tv-row", h("span.tv-muted", "predict"), modes, model && button("save", "Save the lesson as one HTML file", save)),
+    h(
+      "div.tv-row",
+      h("span.tv-muted", "predict"),
+      modes,
+      model && button("save", "Save the lesson as one HTML file", save),
+    ),
   );
   const body = h("div");
   const trail = h("div");
-  const lesson = h("div.tv-lesson", { tabindex: 0, onkeydown: press }, h("div.tv-header", source, controls), body, trail, notes);
+  const lesson = h(
+    "div.tv-lesson",
+    { tabindex: 0, onkeydown: press },
+    h("div.tv-header", source, controls),
+    body,
+    trail,
+    notes,
+  );
   fill(root, lesson);
 
   const currentKey = () => steps[step]?.[output];
@@ -95,7 +115,9 @@ export function mount(root, { state, ask, model, signal }) {
     const focused = lesson.contains(document.activeElement);
     [back.disabled, forward.disabled] = [next(step, -1) < 0, isLast(step)];
     unfolder.setAttribute("aria-pressed", String(!skipped.size));
-    modes.forEach((mode) => mode.setAttribute("aria-pressed", String(mode.textContent === predict)));
+    modes.forEach((mode) =>
+      mode.setAttribute("aria-pressed", String(mode.textContent === predict)),
+    );
     fill(player, playing ? "■ stop" : "▶ play");
     scene = null;
     if (!data) {
@@ -114,19 +136,30 @@ export function mount(root, { state, ask, model, signal }) {
       const point = (panel, flat) => ask("point", { number: step, output, panel, flat });
       scene = createScene(data, { ...options, point: model && point, onPin: togglePin });
       const verdict = verdicts.get(question);
-      const said = verdict && h(`div.tv-notice.tv-lesson-${verdict.right ? "right" : "wrong"}`, { role: "status" }, verdict.words);
+      const said =
+        verdict &&
+        h(
+          `div.tv-notice.tv-lesson-${verdict.right ? "right" : "wrong"}`,
+          { role: "status" },
+          verdict.words,
+        );
       fill(body, said, createTags(data), scene.element);
     }
     drawPin();
     // The control that had the focus may be gone, and the keys must go on working.
     const active = document.activeElement;
-    if (focused && (!lesson.contains(active) || active?.matches(":disabled"))) lesson.focus({ preventScroll: true });
+    if (focused && (!lesson.contains(active) || active?.matches(":disabled")))
+      lesson.focus({ preventScroll: true });
   }
 
   /** @param {import("./lesson-scene.js").SceneData} data */
   function createTags(data) {
     const choices = steps[step].map((key, number) => {
-      const choice = button(scenes[key].result?.label ?? "", "Show this result", () => ((output = number), draw()));
+      const choice = button(
+        scenes[key].result?.label ?? "",
+        "Show this result",
+        () => ((output = number), draw()),
+      );
       choice.setAttribute("aria-pressed", String(number === output));
       return choice;
     });
@@ -151,7 +184,13 @@ export function mount(root, { state, ask, model, signal }) {
     scene.hold(link && words ? { flats: link.lit, words } : null);
     /** @param {import("./lesson-chain.js").Link} link */
     const onGo = ({ number, panel }) => leave(number ?? step, panel.key);
-    const options = { name, current: currentKey(), signal: drawing.signal, onGo, onUnpin: () => togglePin(null) };
+    const options = {
+      name,
+      current: currentKey(),
+      signal: drawing.signal,
+      onGo,
+      onUnpin: () => togglePin(null),
+    };
     fill(trail, createChain(chain, options));
   }
 
@@ -182,7 +221,8 @@ export function mount(root, { state, ask, model, signal }) {
   function sync() {
     if (!model) return;
     syncing = true;
-    for (const [name, value] of Object.entries({ step, selected: selected(), predict })) model.set(name, value);
+    for (const [name, value] of Object.entries({ step, selected: selected(), predict }))
+      model.set(name, value);
     syncing = false;
     model.save_changes();
   }
@@ -289,6 +329,14 @@ export function mount(root, { state, ask, model, signal }) {
   onTheme(() => scene && draw(), signal);
   signal.addEventListener("abort", () => drawing.abort());
   obey();
+  return {
+    /** @param {State} fuller */
+    update(fuller) {
+      Object.assign(steps, fuller.steps);
+      Object.assign(scenes, fuller.scenes);
+      if (scene) draw();
+    },
+  };
 }
 
 /** The host has already said why a request failed. */

@@ -58,18 +58,20 @@ export function follow(scenes, key, flat) {
  * @param {() => void} options.onUnpin
  */
 export function createChain({ links, complete }, { name, current, signal, onGo, onUnpin }) {
-  const cards = links.map((link, position) => {
+  const givenLast = links.toSorted((a, b) => Number(b.panel.made) - Number(a.panel.made));
+  const cards = givenLast.map((link) => {
     const { panel, number, lit, count } = link;
     const cell = Math.max(CELL, sideFor(panel, 8));
     const tensor = createPanel({ ...bare(panel), tint: 2 }, { signal, cell, rulers: false });
     tensor.paint({ lit });
-    const used = `${count} element${count === 1 ? "" : "s"}`;
-    const parts = [tensor.element, h("div.tv-muted", `${number === null ? "given" : `step ${number + 1}`}, ${used}`)];
-    const options = { type: "button", "aria-current": panel.key === current, onclick: () => onGo(link) };
-    return [
-      position > 0 && h("div.tv-lesson-joint", "‹"),
-      number === null ? h("div.tv-lesson-card", parts) : h("button.tv-lesson-card", options, parts),
+    const origin = number !== null ? `step ${number + 1}` : panel.made ? "between steps" : "given";
+    const parts = [
+      tensor.element,
+      h("div.tv-muted", `${origin}, ${count} element${count === 1 ? "" : "s"}`),
     ];
+    if (number === null) return h("div.tv-lesson-card", parts);
+    const options = { type: "button", "aria-current": panel.key === current };
+    return h("button.tv-lesson-card", options, { onclick: () => onGo(link) }, parts);
   });
   return h(
     "div.tv-lesson-chain",
@@ -79,6 +81,6 @@ export function createChain({ links, complete }, { name, current, signal, onGo, 
       h("span.tv-spacer"),
       button("unpin", "Let go of this element (Esc)", onUnpin),
     ),
-    h("div.tv-lesson-cards", cards.flat(), !complete && h("div.tv-muted", "… and more, not shown")),
+    h("div.tv-lesson-cards", cards, !complete && h("div.tv-muted", "… and more, not shown")),
   );
 }

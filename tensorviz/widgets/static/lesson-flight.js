@@ -20,7 +20,12 @@ export function fly(stage, flights) {
   const at = ({ x, y }) => ({ translate: `${x - left + stage.scrollLeft}px ${y - top}px` });
   flights.forEach(({ from, to, colour }, order) => {
     const [width, height] = [`${to.width - 1}px`, `${to.height - 1}px`];
-    const style = { width, height, background: colour, fontSize: `${Math.min(12, to.width / 3)}px` };
+    const style = {
+      width,
+      height,
+      background: colour,
+      fontSize: `${Math.min(12, to.width / 3)}px`,
+    };
     const tile = stage.appendChild(h("div.tv-lesson-tile", { style }, from.label));
     const delay = (order * SPREAD_MS) / flights.length;
     const timing = { duration: DURATION_MS, delay, easing: "ease-in-out" };

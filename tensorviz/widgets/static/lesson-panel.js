@@ -1,5 +1,6 @@
 // One tensor of a lesson: its grid, its labelled axes, and the cells that are lit.
 
+import { kindOf } from "./cells.js";
 import { fill, h, token } from "./dom.js";
 import { createGrid } from "./grid.js";
 
@@ -62,7 +63,7 @@ export function widthOf({ window }) {
  */
 export function sideFor({ window }, font) {
   const longest = Math.max(2, ...(window?.grid.cells.labels ?? []).map((label) => label.length));
-  return Math.ceil(longest * LETTER * font) + 4;
+  return Math.ceil((longest + 1) * LETTER * font) + 1;
 }
 
 /**
@@ -96,14 +97,22 @@ export function createPanel(data, { signal, cell, rulers = true, onHover, onClic
   const part = h("span");
   const holder = h("div.tv-lesson-cells");
   /** @type {(side: string, axis: number) => HTMLElement | false} */
-  const ruler = (side, axis) =>
-    rulers && -axis <= shape.length && h(`div.tv-lesson-${side}`, styled(axes.at(axis) ?? "", axis));
+  const ruler = (side, axis) => {
+    const name =
+      axes.at(axis) ?? (data.bare && -axis <= (data.window?.grid.shape.length ?? 0) && "new");
+    // A single letter cannot be read on its side.
+    return (
+      rulers &&
+      !!name &&
+      h(`div.tv-lesson-${side}`, { "data-short": name.length < 3 }, styled(name, axis))
+    );
+  };
   // Planes lie side by side along the third axis from the end, and downward along the fourth.
   const planes = axes
     .slice(0, -2)
     .map((name, axis) => styled(`${name} ${["→", "↓"][shape.length - 3 - axis] ?? "·"} `, axis));
   const element = h(
-    "div.tv-lesson-panel",
+    `div.tv-lesson-panel.${rulers && !shape.length ? "tv-lesson-scalar" : ""}`,
     h("div.tv-lesson-name", h("b", data.label), sizes, part),
     rulers && planes.length > 0 && h("div.tv-lesson-planes", "planes: ", planes),
     ruler("across", -1),
@@ -143,6 +152,7 @@ export function createPanel(data, { signal, cell, rulers = true, onHover, onClic
   function paint({ lit = [], frame = [], dim = false, asked }) {
     if (!grid || !shown) return;
     const { flats, faint } = shown;
+    const { flags } = shown.grid.cells;
     const [on, framed] = [new Set(lit), new Set(frame)];
     // Lit cells are pale in both themes, so their frame cannot take the text's colour.
     const [tint, ink] = [token(`tint-${data.tint}`), token("ramp-high")];
@@ -150,11 +160,14 @@ export function createPanel(data, { signal, cell, rulers = true, onHover, onClic
       indices.map((index, at) => {
         const flat = flats[at];
         const own = fills?.[flat] || undefined;
-        const outlined = framed.has(data.bare ? at : flat) || (own && on.has(flat));
+        const framing = framed.has(data.bare ? at : flat);
+        const lit = on.has(flat) && (framing || !faint[at]);
+        // A cell that has a colour of its own, as a NaN does, is lit by a frame.
+        const outlined = framing || (lit && (own || (kindOf(flags[at]) ?? "zero") !== "zero"));
         return {
           indices: [index],
-          fill: own ?? (on.has(flat) ? tint : undefined),
-          bold: on.has(flat) && !faint[at],
+          fill: own ?? (lit ? tint : undefined),
+          bold: lit,
           faint: Boolean((faint[at] && !(outlined && flat >= 0)) || (dim && own && !on.has(flat))),
           outline: outlined ? ink : undefined,
           label: asked === undefined ? undefined : flat === asked ? "?" : "",
@@ -205,5 +218,7 @@ export const count = (shape) => shape.reduce((product, size) => product * size, 
  */
 export function nameOf({ label, shape }, flat) {
   const simple = /^[^ ]*$|^[^ ]*[([].*[)\]]$/.test(label);
-  return shape.length ? `${simple ? label : `(${label})`}[${unflatten(flat, shape).join(", ")}]` : label;
+  return shape.length
+    ? `${simple ? label : `(${label})`}[${unflatten(flat, shape).join(", ")}]`
+    : label;
 }

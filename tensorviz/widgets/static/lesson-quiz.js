@@ -37,7 +37,8 @@ function judgeShape(text, shape) {
 function judgeValue(text, exact, label) {
   const [guess, value] = [readNumber(text), readNumber(exact)];
   if (guess === undefined || value === undefined) return null;
-  const slack = Number.isInteger(value) || !Number.isFinite(value) ? 0 : TOLERANCE * Math.abs(value);
+  const slack =
+    Number.isInteger(value) || !Number.isFinite(value) ? 0 : TOLERANCE * Math.abs(value);
   const right = Object.is(guess, value) || Math.abs(guess - value) <= slack;
   return { right, words: `${right ? "Right:" : `Not ${text.trim()}:`} it is ${label}.` };
 }
@@ -56,19 +57,28 @@ export function createQuiz(data, result, { mode, width, signal, onDone }) {
   const at = window?.flats.indexOf(data.example ?? -1) ?? -1;
   const exact = window?.grid.cells.texts?.[at];
   const byValue = mode === "value" && window && exact && readNumber(exact) !== undefined;
-  const inputs = data.inputs.map(bare);
+  const inputs = data.inputs.slice(0, data.drawn).map(bare);
   const cell = cellFor(byValue ? [...inputs, result] : inputs, width);
   const elements = inputs.map((panel) => createPanel(panel, { signal, cell }).element);
   if (byValue) {
     // NaNs and Infs would show through their colours.
     const cells = { ...window.grid.cells, flags: new Uint8Array(window.flats.length) };
-    const blank = { ...bare(result), window: { ...window, grid: { ...window.grid, cells: { ...cells, texts: cells.texts?.map(() => "?") ?? null } } } };
+    const blank = {
+      ...bare(result),
+      window: {
+        ...window,
+        grid: { ...window.grid, cells: { ...cells, texts: cells.texts?.map(() => "?") ?? null } },
+      },
+    };
     const panel = createPanel(blank, { signal, cell });
     panel.paint({ lit: [window.flats[at]], asked: window.flats[at] });
     elements.push(panel.element);
   } else elements.push(h("div.tv-lesson-unknown", "?"));
 
-  const input = h("input.tv-input", { placeholder: byValue ? "a number" : "such as (7, 9)", size: 14 });
+  const input = h("input.tv-input", {
+    placeholder: byValue ? "a number" : "such as (7, 9)",
+    size: 14,
+  });
   input.oninput = () => input.setCustomValidity("");
   /** @param {Event} event */
   function check(event) {
@@ -82,7 +92,7 @@ export function createQuiz(data, result, { mode, width, signal, onDone }) {
   }
   return h(
     "div.tv-lesson-quiz",
-    createStage(elements, data.joints),
+    createStage(elements, data.joints.slice(-inputs.length)),
     h(
       "form.tv-lesson-footer",
       { onsubmit: check },

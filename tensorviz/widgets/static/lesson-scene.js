@@ -2,7 +2,15 @@
 
 import { clamp, fill, h, latest, prose } from "./dom.js";
 import { fly } from "./lesson-flight.js";
-import { count, createPanel, createSpan, flatten, nameOf, sideFor, widthOf } from "./lesson-panel.js";
+import {
+  count,
+  createPanel,
+  createSpan,
+  flatten,
+  nameOf,
+  sideFor,
+  widthOf,
+} from "./lesson-panel.js";
 
 /** @typedef {import("./lesson-panel.js").PanelData} PanelData */
 /** @typedef {import("./lesson-panel.js").Span} Span */
@@ -22,9 +30,11 @@ import { count, createPanel, createSpan, flatten, nameOf, sideFor, widthOf } fro
  * @property {PanelData[]} inputs
  * @property {PanelData | null} result
  * @property {PanelData | null} aside
+ * @property {number} drawn How many of the inputs are.
  * @property {string[]} joints
  * @property {boolean} moves
  * @property {boolean} whole Every element of the result has its reading.
+ * @property {boolean} large Some tensor is shown only in part.
  * @property {Span[]} shapes
  * @property {string} rule
  * @property {string[]} notes
@@ -80,7 +90,7 @@ export const createStage = (elements, joints) =>
 export function createScene(data, { signal, width, point, onPin }) {
   const { inputs, result, aside, readings } = data;
   const all = [...inputs, result, aside].filter((panel) => panel !== null);
-  const cell = cellFor(all, width);
+  const cell = cellFor(all.slice(0, data.drawn), width);
   const out = inputs.length;
   const panels = all.map((panel, number) =>
     createPanel(panel, {
@@ -90,6 +100,7 @@ export function createScene(data, { signal, width, point, onPin }) {
       onClick: number >= out && data.example !== null ? onPin : undefined,
     }),
   );
+  for (const panel of panels.slice(data.drawn, out)) panel.element.hidden = true;
   if (aside) panels[out + 1].element.classList.add("tv-lesson-aside");
   const stage = createStage(
     panels.map((panel) => panel.element),
@@ -98,18 +109,27 @@ export function createScene(data, { signal, width, point, onPin }) {
   const formula = h("div.tv-lesson-formula", { "aria-live": "polite" });
   const total = h("span.tv-muted");
   const table = data.table.map(([label, sizes]) =>
-    h("tr", h("th", label), sizes.map((size) => h("td", createSpan(size)))),
+    h(
+      "tr",
+      h("th", label),
+      sizes.map((size) => h("td", createSpan(size))),
+    ),
   );
   const footer = h(
     "div.tv-lesson-footer",
     h(
       "div.tv-lesson-words",
       formula,
-      h("div.tv-lesson-rule", h("span.tv-lesson-shapes", data.shapes.map(createSpan)), ": ", prose(data.rule)),
+      h(
+        "div.tv-lesson-rule",
+        h("span.tv-lesson-shapes", data.shapes.map(createSpan)),
+        ": ",
+        prose(data.rule),
+      ),
       data.notes.map((note) => h("div.tv-lesson-note", prose(note))),
     ),
     table.length > 0 && h("table.tv-lesson-table", table),
-    !data.whole && result && data.example !== null && point && createFinder(result, onPin),
+    data.large && result && data.example !== null && point && createFinder(result, onPin),
   );
   const warning = h("div.tv-notice", prose(data.warning ?? ""));
   const element = h(`div.tv-lesson-scene.${result ? "" : "tv-lesson-failed"}`, stage, footer);
@@ -166,9 +186,11 @@ export function createScene(data, { signal, width, point, onPin }) {
     const blank = inputs.map((_, i) => ({ lit: i === number ? [flat] : [], dim: true }));
     paint([...blank, { lit: fed, dim: true }]);
     const many = `${total ?? fed.length} element${(total ?? fed.length) === 1 ? "" : "s"}`;
-    const target = total === 1 && fed.length ? nameOf(result, fed[0]) : `${many} of ${result.label}`;
+    const target =
+      total === 1 && fed.length ? nameOf(result, fed[0]) : `${many} of ${result.label}`;
     const value = panels[number].find(flat)?.label ?? "";
-    const words = total === 0 ? "nothing: it is left out" : target + (total ? "" : " in this window");
+    const words =
+      total === 0 ? "nothing: it is left out" : target + (total ? "" : " in this window");
     fill(formula, `${nameOf(inputs[number], flat)} = ${value} feeds ${words}`);
   }
 
@@ -178,9 +200,11 @@ export function createScene(data, { signal, width, point, onPin }) {
       const answer = await point?.(number, flat);
       if (mine !== turn || signal.aborted) return;
       moved = true;
-      answer.windows.forEach((/** @type {import("./lesson-panel.js").Window | null} */ window, i = 0) => {
-        if (window && !(hovering && i === number)) panels[i].place(window);
-      });
+      answer.windows.forEach(
+        (/** @type {import("./lesson-panel.js").Window | null} */ window, i = 0) => {
+          if (window && !(hovering && i === number)) panels[i].place(window);
+        },
+      );
       if (answer.reading) showReading(flat, answer.reading, hovering);
       else showFed(number, flat, answer.fed, answer.count);
     },
