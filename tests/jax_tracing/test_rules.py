@@ -91,6 +91,8 @@ PROGRAMS = {
         lambda x: (lax.acosh(x + 1), lax.zeta(x + 1, x), lax.betainc(x, x, x), x**3),
         some(2),
     ),
+    "derivatives": (grad(lambda x: x * x * lax.stop_gradient(x) + lax.polygamma(1.0, x)), some(2)),
+    "parts": (lambda x: (jnp.fft.fft(x).real, jnp.asarray(x)), some(2)),
     "broadcasting": (lambda x, y: lax.clamp(0.1, x + y, 0.9), some(2, 1), some(3)),
     "complex": (lambda x: jnp.fft.rfft2(x).conj(), some(2, 2, 3)),
     "casts": (
@@ -183,7 +185,11 @@ PROGRAMS = {
 }
 # A NaN would change where these put it.
 NUDGED = {
-    "sort": (lambda x, y: (lax.sort((x, y), 0), lax.top_k(x, 2)), some(3, 3), some(3, 3)),
+    "sort": (
+        lambda x, y: (lax.sort((x, y), 0), lax.top_k(x, 2), lax.approx_max_k(x, 1, 0)),
+        some(3, 3),
+        some(3, 3),
+    ),
     "unpooling": (grad(lambda x: pool(lax.max, -np.inf, x)), some(1, 3, 3)),
     "pooled tangents": (
         lambda x: jax.jvp(lambda x: pool(lax.max, -np.inf, x), (x,), (x,))[1],
@@ -196,6 +202,15 @@ COVERED = {
         convolve(("NWC", "WIO", "NWC"), window_strides=(1,), padding=[(2, 1)], lhs_dilation=(2,)),
         some(1, 3, 2),
         some(2, 2, 1),
+    ),
+    "reflections": (
+        lambda a: (
+            lax.linalg.eig(a + a.mT, compute_left_eigenvectors=False),
+            lax.linalg.householder_product(*lax.linalg.hessenberg(a)),
+            lax.linalg.tridiagonal(a),
+            lax.linalg.tridiagonal_solve(a[:, 0], a[:, 1] + 2, a[:, 0], a),
+        ),
+        some(2, 2, 2),
     ),
     "factorisations": (
         lambda a: (
@@ -259,7 +274,7 @@ def test_rules_meet_the_oracle(name):
 def test_rules_that_depend_on_order(name):
     for op, relation, run, arrays in relations(NUDGED[name]):
         print(op)
-        if op.startswith(("jax.sort", "jax.top_k", "jax.select_and")):
+        if op.startswith(("jax.sort", "jax.top_k", "jax.approx", "jax.select_and")):
             assert_matches(relation, run, arrays, nudge)
 
 

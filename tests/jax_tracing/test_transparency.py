@@ -211,6 +211,13 @@ def test_meshes():
     assert_born(trace.origin(), "log", (0,))
     crossed = trace.origin(trace.result[1])
     assert (marked(crossed), crossed.exact) == ("born", False)
+    assert not trace.notes
+
+
+def test_collectives():
+    run = jax.pmap(lambda x: lax.psum(x, "devices") * x, "devices")
+    trace = tv.trace(run, jnp.full((1, 2), 3.0))
+    assert (trace.result.tolist(), trace.notes) == ([[9, 9]], ())
 
 
 def test_what_cannot_be_seen_is_not_exact():
@@ -227,7 +234,10 @@ def test_what_cannot_be_seen_is_not_exact():
         ref = jax.new_ref(jnp.log(x))
         return ref[...] + 1
 
-    for run in (lambda x: ahead(x), in_a_thread, through_a_ref, jax.pmap(jnp.log)):
+    def as_bits(x):
+        return jnp.log(x).view("int32").view("float32")
+
+    for run in (lambda x: ahead(x), in_a_thread, through_a_ref, as_bits, jax.pmap(jnp.log)):
         origin = tv.trace(run, -jnp.ones(1)).origin()
         assert not origin.exact
 
@@ -239,6 +249,7 @@ def test_leftovers():
         kept["mask"] = jnp.where(x > 0, 0, -jnp.inf)
         kept["weights"] = jax.nn.softmax(x + kept["mask"])
         kept["spread"] = jnp.var(x) + jnp.median(x)
+        kept["entropy"] = jax.scipy.special.entr(x * x)
         kept["guarded"] = jnp.where(x > 0, jnp.log(x), 0)
         kept["slope"] = jax.grad(lambda x: jnp.sqrt(jnp.where(x > 0, x, 1)).sum())(x)
         kept["bad"] = jax.jit(lambda x: jnp.sqrt(x) + 1)(x)  # born

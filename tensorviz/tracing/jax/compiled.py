@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 from jax import lax
+from jax._src.core import NamedAxisEffect
 from jax._src.sharding_impls import UNSPECIFIED
 from jax.extend.core import Literal, jaxprs_in_params
 
@@ -145,7 +146,7 @@ def _joined(params: Params) -> _Nature:
 
 def _nature(jaxpr: Any) -> _Nature:
     if (nature := _NATURES.get(jaxpr)) is None:
-        effects, roundings = bool(jaxpr.effects), 0
+        effects, roundings = any(type(e) is not NamedAxisEffect for e in jaxpr.effects), 0
         for equation in jaxpr.eqns:
             name = equation.primitive.name
             effects |= "callback" in name or _joined(equation.params).effects

@@ -42,7 +42,7 @@ class Primitives:
         step = self.begin(f"jax.{primitive.name}", args, params, site, literals)
         if primitive.name == "shard_map":  # Only compiled code can run it.
             bound = primitive.get_bind_params(params)
-            results = jax.jit(lambda *args: primitive.bind(*args, **bound))(*args)
+            results = jax.jit(lambda *args: list(primitive.bind(*args, **bound)))(*args)
         else:
             results = primitive.impl(*args, **params)
         results = results if primitive.multiple_results else (results,)
@@ -78,6 +78,8 @@ class Primitives:
         step = PrimitiveStep(site, self.turn, name, tuple(operands), params, inputs + extra)
         if not has_rule(name) and any(jaxprs_in_params(params)):
             doubt = "it was born somewhere inside this call, whose ops could not be run one by one"
+        if name == "jax.bitcast_convert_type":
+            doubt = "its bits may have been those of an older float"
         if doubt:
             step.doubt = doubt
         if type(self._recorder.running) is not Attempt:  # That has the user's own arguments.

@@ -35,7 +35,7 @@ from tensorviz.tracing.values import Value
 __all__ = ["JaxRecorder"]
 
 # These refuse to run unless JAX's own evaluator is in place.
-_TOP_LEVEL_ONLY = (jax.set_mesh, jax.sharding.get_mesh)
+_TOP_LEVEL_ONLY = ("set_mesh", "get_mesh", "stateful_rng")
 _LEAF_BY_LEAF = (jax.device_get, jax.tree.map, jax.tree_util.tree_map)
 _TO_PYTHON = ("item", "tolist")
 _MAKING = ("array", "asarray")
@@ -162,10 +162,10 @@ class JaxRecorder(Framework):
     ) -> Finish | None:
         """See to the calls that take numbers into or out of JAX with no primitive."""
         callee, bound, preset = unbind(function)
-        crossings, name = self._arrays.crossings, getattr(callee, "__name__", "").strip("_")
         args, kwargs = bound + args, {**preset, **kwargs}
         if not is_jax(callee):
             return self._leave(place, name_of(callee), callee, args, kwargs)
+        crossings, name = self._arrays.crossings, getattr(callee, "__name__", "").strip("_")
         crossings.offer(place, (*bound, *preset.values()))
         if name in _TO_PYTHON and bound and type(bound[0]) is ARRAY:
             return self._leave(place, f"numpy.ndarray.{name}", callee, args, kwargs)
@@ -175,7 +175,7 @@ class JaxRecorder(Framework):
             and (name in _MAKING or isinstance(callee, type))
         ):
             crossings.offer_list(place, args[0])
-        elif any(callee is each for each in _TOP_LEVEL_ONLY):
+        elif name in _TOP_LEVEL_ONLY:
             self._step_aside()
             return lambda _: self._take_over()
         elif type(callee) is jax.stages.Compiled:

@@ -45,7 +45,7 @@ class Selections:
         """Put the constants back among the operands of a `select_n`, and give its test if any."""
         for number, case in enumerate(operands[1:], 1):
             if isinstance(case, Value) and (fill := self._fill(case, place)) is not None:
-                operands[number] = fill
+                operands[number], case.handled = fill, True
         which, *cases = operands
         if isinstance(which, Value) and any(case != case for case in cases):
             return self._tests.get(which)
