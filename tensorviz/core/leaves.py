@@ -81,7 +81,7 @@ def _children(item: Any) -> Iterable[tuple[str, Any]] | None:
         return _named(enumerate(item))
     if torch and isinstance(item, torch.nn.Module):
         return _named([*item.named_parameters(), *item.named_buffers()])
-    if (zarr := sys.modules.get("zarr")) and isinstance(item, getattr(zarr, "Group", ())):
+    if (zarr := sys.modules.get("zarr")) and isinstance(item, zarr.Group):
         return _named(sorted(item.members(), key=lambda member: member[0]))
     if dataclasses.is_dataclass(item) and not isinstance(item, type):
         names = [field.name for field in dataclasses.fields(item)]
