@@ -1,18 +1,20 @@
 """The frameworks that have their own recorder, each loaded only when the user has imported it."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from tensorviz.core.errors import BadTypeError
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.values import Value
 
 if TYPE_CHECKING:
     from tensorviz.tracing.listener import Listener
 
-__all__ = ["RECORDERS", "Finish", "Framework", "framework_of"]
+__all__ = ["RECORDERS", "Finish", "Framework", "Unsupported", "framework_of"]
 
 Finish = Callable[[Any], None]
 
@@ -22,6 +24,7 @@ RECORDERS: dict[str, str] = {
     "jaxlib": "tensorviz.tracing.jax.recorder:JaxRecorder",
     "torch": "tensorviz.tracing.pytorch.recorder:TorchRecorder",
 }
+_TESTED = {"jax": "0.10", "torch": "2.13"}
 
 
 @lru_cache(maxsize=2**10)
@@ -66,3 +69,27 @@ class Framework(ABC):
         `op` is the callee, or for an operator a name such as `"numpy.add"`. Return what is to be
         called with the result.
         """
+
+
+class Unsupported(Framework):
+    """Stands in for a recorder that does not fit the installed version of its framework.
+
+    Code that leaves the framework alone is traced as usual.
+    """
+
+    def __init__(self, listener: "Listener", recorder: str, error: Exception) -> None:
+        super().__init__(listener)
+        package = next(package for package, name in RECORDERS.items() if name == recorder)
+        self._message = (
+            f"Cannot trace {package} {getattr(sys.modules.get(package), '__version__', '')}: "
+            f"{error}. Tracing is tested with {package} {_TESTED[package]}."
+        )
+
+    def recording(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def value(self, tensor: Any, place: Place) -> Value | None:
+        raise BadTypeError(self._message)
+
+    def begin(self, *_: Any, **__: Any) -> Finish | None:
+        raise BadTypeError(self._message)

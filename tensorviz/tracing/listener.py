@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from tensorviz.ops import Node, Op, has_rule, identify
 from tensorviz.tracing.callees import ITERATING, is_lasting, name_of, package_of, unbind
-from tensorviz.tracing.frameworks import RECORDERS, Framework, framework_of
+from tensorviz.tracing.frameworks import RECORDERS, Framework, Unsupported, framework_of
 from tensorviz.tracing.hooks import HOOKS, Mark
 from tensorviz.tracing.kinds import KIND, TENSORS, Kind, array_in, is_container, is_stateless
 from tensorviz.tracing.libraries import LibraryCall
@@ -65,8 +65,11 @@ class Listener:
     def framework(self, recorder: str) -> Framework:
         """Give one of `RECORDERS`, and start it if this is the first need of it."""
         if recorder not in self.frameworks:
-            self.frameworks[recorder] = pkgutil.resolve_name(recorder)(self)
-            self._exits.enter_context(self.frameworks[recorder].recording())
+            try:
+                self.frameworks[recorder] = pkgutil.resolve_name(recorder)(self)
+                self._exits.enter_context(self.frameworks[recorder].recording())
+            except (ImportError, AttributeError) as error:  # Recorders use private names.
+                self.frameworks[recorder] = Unsupported(self, recorder, error)
         return self.frameworks[recorder]
 
     def binary(self, mark: Mark, a: Any, b: Any) -> Any:
@@ -197,7 +200,9 @@ class Listener:
     def show(self, *objects: Any) -> None:
         """Note that these are being turned into text."""
         for x in objects:
-            framework = KIND[type(x)] is FRAMEWORK and self.frameworks.get(str(framework_of(type(x))))
+            framework = KIND[type(x)] is FRAMEWORK and self.frameworks.get(
+                str(framework_of(type(x)))
+            )
             if value := (framework or self.recorder).current(x):
                 value.shown = True
 

@@ -1,7 +1,11 @@
+import sys
+
 import numpy as np
 import pytest
 
 import tensorviz as tv
+from tensorviz.tracing import frameworks
+from tensorviz.tracing.frameworks import RECORDERS
 
 WEIGHTS = np.array([[1.0, np.inf], [0.0, 1.0]])
 
@@ -103,6 +107,16 @@ def test_with_no_result_the_leftovers_are_searched():
 
     (origin,) = tv.trace(program).origins()
     assert (origin.op, origin.index) == ("divide", (1,))
+
+
+def test_a_framework_that_has_changed_spoils_only_its_own_traces(monkeypatch):
+    monkeypatch.setitem(RECORDERS, "numpy_like", "numpy:NoSuchRecorder")
+    monkeypatch.setitem(frameworks._TESTED, "numpy_like", "1.0")
+    monkeypatch.setitem(sys.modules, "numpy_like", np)
+    assert tv.trace(entropy, np.zeros((1, 2))).origin().op == "multiply"
+    array = type("Array", (), {"__module__": "numpy_like"})()
+    with pytest.raises(tv.TensorvizError, match=r"tested with numpy_like 1\.0"):
+        tv.trace(entropy, array)
 
 
 def test_a_validator_is_a_watchpoint():
