@@ -113,7 +113,7 @@ def _stand_for_zero(values: Array, reach: Number, least: Number, most: Number) -
     if least >= 0 and reach < _NEGLIGIBLE and 0.5 <= most <= 1:
         return True
     # Such values have no scale of their own: most are negligible even beside the largest of them.
-    return bool(np.sort(_sizes(values))[values.size // 2] < reach * _NEGLIGIBLE)
+    return bool(np.sort(_sizes(values))[(values.size - 1) * 3 // 4] < reach * _NEGLIGIBLE)
 
 
 def _without_masks(values: Array) -> Array:

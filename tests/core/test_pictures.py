@@ -84,6 +84,11 @@ def test_the_winners_of_a_saturated_softmax_are_not_a_mask(x):
     np.testing.assert_allclose(places, x / x.max(), atol=0.01)
 
 
+def test_a_mask_is_left_out_even_if_half_of_the_rest_is_tiny():
+    x = np.where(NOISE > 0.2, NOISE, NOISE * 1e-9) + np.triu(np.full((64, 64), -1e9), 1)
+    assert 2 < colour_range(x).high < 5
+
+
 def test_an_outlier_is_clipped_unless_that_is_turned_off():
     x = np.abs(NOISE[:5, :5])
     x[0, 0] = 1e6
