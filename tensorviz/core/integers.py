@@ -124,7 +124,7 @@ def _divide_as_floats(a: NDArray[Any], b: float, out: NDArray[Any]) -> bool:
     """Tell whether that was exact: below 2**53, rounding carries no quotient to a whole number."""
     exact = True
     for i in range(a.size):
-        exact &= abs(np.float64(a[i])) < 2.0**53
+        exact &= abs(float(a[i])) < 2.0**53
         out[i] = np.float64(a[i]) / b
     return exact
 

@@ -161,7 +161,7 @@ def find_bits(bits: Any, keep: Any, least: Any, span: Any, out: Any) -> int:
                 if words[word]:
                     for i in range(8 * word, 8 * word + 8):
                         out[found] = start + i
-                        found += marks[i]
+                        found += int(marks[i])
                         if found == out.size:
                             return found
     return found
