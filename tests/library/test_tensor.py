@@ -96,7 +96,7 @@ def test_a_placeholder_has_a_shape_and_no_values():
         lambda a: np.tensordot(a, a, ([0], [0])),
         lambda a: np.minimum(a, a[::-1]),
         lambda a: np.add.accumulate(a),
-        lambda a: np.concatenate([a, grid()], axis=1),
+        lambda a: np.concatenate([a, grid("i1")], axis=1),
         lambda a: np.stack((a, a), -1),
         lambda a: np.where(a == 2, a, 0),
         lambda a: a[a != 2],
