@@ -114,6 +114,7 @@ def huge_scores():
         (lambda: F.layer_norm(torch.tensor([3e38, -3e38, 3e38, -3e38]), (4,)), "overflows"),
         (lambda: torch.ones(1, 3).std(0), "degrees of freedom"),
         (lambda: torch.full((2,), -INF).log_softmax(0), "Every one of the 2 values"),
+        (lambda: F.ctc_loss(-torch.ones(2, 1, 3), torch.tensor([[1, 1]]), [2], [2]), "2 frames"),
         (negative_variance, "running variance of channel 1 is -1"),
         (empty_sequence, "sequence 1 may attend to no key"),
         (huge_scores, "score of query 0 against key 0"),

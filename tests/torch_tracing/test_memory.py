@@ -87,6 +87,16 @@ def test_a_write_that_was_not_seen_is_not_pinned_on_an_op(writer):
     assert "not traced" in origin.doubt_text
 
 
+def test_new_data_for_a_parameter_is_no_unseen_write():
+    def run():
+        layer = nn.Linear(2, 2)
+        layer.weight.data = torch.tensor([[1.0, -1.0], [2.0, 3.0]]).log()
+        return layer(torch.ones(2))
+
+    origin = tv.trace(run).origin()
+    assert (origin.op, origin.index, origin.exact) == ("log", (0, 1), True)
+
+
 def test_any_tensor_of_the_run_can_be_asked_about_afterwards():
     kept = []
     trace = tv.trace(lambda x: kept.append(x.log()), torch.tensor([[1.0, 1.0], [-1.0, 1.0]]))

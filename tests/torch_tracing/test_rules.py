@@ -24,7 +24,7 @@ GENEROUS = """
     _prelu_kernel_backward glu_backward _embedding_bag _fft_c2r convolution convolution_backward
     grid_sampler_2d grid_sampler_3d nll_loss_forward nll_loss2d_forward _cdist_backward cholesky
     _linalg_det _linalg_slogdet _linalg_solve_ex linalg_cholesky_ex linalg_cross linalg_pinv
-    linalg_qr linalg_lu_factor_ex linalg_solve_triangular
+    _ctc_loss _ctc_loss_backward linalg_qr linalg_lu_factor_ex linalg_solve_triangular
     _scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward
 """
 

@@ -50,6 +50,21 @@ def test_storages_can_still_be_resized_and_freed():
     assert x.resize_(100).shape == trace.result.resize_(100).shape
 
 
+def test_tensors_without_memory_pass_through():
+    def run(x):
+        torch.ones(2, device="meta").log().view(-1)
+        return torch.autograd.grad((x.sgn() + x).sum(), x)[0]
+
+    trace = tv.trace(run, torch.ones(2, requires_grad=True))
+    assert (trace.result.tolist(), trace.origin()) == ([1, 1], None)
+
+
+@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM, nn.GRUCell])
+def test_recurrent_layers_in_inference_mode(kind):
+    run, x = torch.inference_mode()(kind(3, 2)), torch.randn(4, 3)
+    assert torch.equal(tv.trace(run, x).result[0], run(x)[0])
+
+
 def test_an_error_passes_through_with_its_shapes_and_leaves_no_mode():
     with pytest.raises(RuntimeError, match="cannot be multiplied") as caught:
         tv.trace(lambda: torch.ones(2, 3) @ torch.ones(4, 5))

@@ -83,6 +83,18 @@ def _loss(e: Evidence) -> Diagnosis | None:
     return e.say(cause, widen(e.dtype), biggest)
 
 
+@explains("ctc_loss")
+def _no_alignment(e: Evidence) -> Diagnosis | None:
+    if e.nan or e.output:
+        return None
+    frames, length = (Site(e.call).array(x).ravel()[e.index[0]] for x in e.call.args[2:4])
+    return e.say(
+        f"No alignment fits a target of {count(length, 'label')}, with a blank between repeats, "
+        f"into {count(frames, 'frame')}, so its probability is 0 and the loss is inf.",
+        "Leave such samples out, downsample less, or pass zero_infinity=True.",
+    )
+
+
 @explains("normalize", "batch_norm")
 def _variance_overflows(e: Evidence) -> Diagnosis | None:
     if not e.columns or not np.isfinite(e.columns[0]).all() or len(e.columns[0]) < 2:
@@ -174,6 +186,7 @@ def _attention_layer(e: Evidence) -> Diagnosis | None:
 
 
 @explains("softmax_backward", "normalize_backward", "attention_backward", "convolution_backward")
+@explains("ctc_loss_backward", "lstm_backward")
 def _fused_gradient(e: Evidence) -> Diagnosis | None:
     what = {"normalize": "a norm", "convolution": "a convolution"}.get(
         name := e.meaning.removesuffix("_backward"), name

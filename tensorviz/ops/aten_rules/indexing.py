@@ -13,7 +13,6 @@ from tensorviz.ops.families import (
     Elementwise,
     Family,
     Indexing,
-    Masked,
     Reshape,
     Reversed,
     Scatter,
@@ -144,9 +143,9 @@ def _scatter(site: Site, *args: Any, reduce: str | None = None) -> Wiring:
 def _embedding_backward(
     site: Site, gradient: Any, indices: Any, rows: int, padding: int, *_: Any
 ) -> Wiring:
-    looked_up = site.array(indices)
-    lands = Reversed(Indexing(site.shape, (looked_up,)))
-    return site.wire(Masked(lands, [np.asarray(looked_up != padding)[..., None]]), gradient)
+    looked_up, width = site.array(indices).astype(np.int64)[..., None], site.shape[1]
+    targets = np.where(looked_up == padding, -1, looked_up * width + np.arange(width))
+    return site.wire(Scatter(targets, site.shape), gradient)
 
 
 @rule("aten._embedding_bag", "aten._embedding_bag_forward_only", meaning="sum")

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorviz.ops.aten_rules.spelling import labelled
 from tensorviz.ops.call import Operand
 from tensorviz.ops.families import (
     Composed,
@@ -87,3 +88,13 @@ def _nll_backward(
     for argument, maker in makers:
         wiring |= site.wire(Composed(lands, [maker]), argument)
     return wiring
+
+
+@rule("aten._ctc_loss", meaning="ctc_loss")
+def _ctc(site: Site, x: Any, *_: Any) -> Wiring:
+    return labelled(site, "nsl"[: len(site.shape)], (x, "tnc"))
+
+
+@rule("aten._ctc_loss_backward", meaning="ctc_loss_backward")
+def _ctc_backward(site: Site, gradient: Any, x: Any, *rest: Any) -> Wiring:
+    return labelled(site, "tnc", (rest[3], "n"), (gradient, "n"), (x, "snk"))

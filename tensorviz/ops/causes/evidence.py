@@ -20,6 +20,7 @@ __all__ = ["CAUSES", "REMARKS", "Evidence", "Scalar", "explains", "notices"]
 
 # A reduction may have millions of operands; a diagnosis lists only this many.
 MAX_OPERANDS = 1000
+_SPELLINGS = {"aten.lift_fresh": "tensor", "aten.set_": "the loader"}
 
 
 class Scalar(NamedTuple):
@@ -44,7 +45,7 @@ class Evidence:
         self.meaning = meaning(call.op)
         self.name = call.op.removeprefix("numpy.").removeprefix("ndarray.").removeprefix("ufunc.")
         if call.op.startswith("aten."):
-            self.name = call.op.removeprefix("aten.").strip("_").replace("lift_fresh", "tensor")
+            self.name = _SPELLINGS.get(call.op) or call.op.removeprefix("aten.").strip("_")
 
     @cached_property
     def result(self) -> Any:

@@ -12,10 +12,11 @@ from tensorviz.ops import meaning
 from tensorviz.tracing.hooks import HOOKS
 from tensorviz.tracing.operands import OPERAND
 from tensorviz.tracing.pytorch.crossings import Crossings
+from tensorviz.tracing.pytorch.memory import Memory
 from tensorviz.tracing.pytorch.schemas import Schema, schema_of
 from tensorviz.tracing.pytorch.steps import EmptyStep, TorchStep, ViewStep
 from tensorviz.tracing.pytorch.tensors import Tensors, has_own_dispatch
-from tensorviz.tracing.pytorch.values import key_of
+from tensorviz.tracing.pytorch.values import TorchValue, key_of
 from tensorviz.tracing.pytorch.whereabouts import Where, Whereabouts
 from tensorviz.tracing.recorder import Recorder
 from tensorviz.tracing.steps import NO_KEYWORDS
@@ -29,7 +30,9 @@ Keywords = Mapping[str, Any]
 _Tensor = torch.Tensor
 _DETACH = torch.ops.aten.detach.default  # It is how a gradient is stored.
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-_CONSTANTS = frozenset({int, bool, str, type(None), torch.dtype, torch.device, torch.layout})
+_CONSTANTS = frozenset(
+    {int, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format}
+)
 _STEPS = {"views": ViewStep, "allocates": EmptyStep}
 _NO_STEP = frozenset({"ignored", "composite", "branches"})
 _SHAPE_ONLY = frozenset({"creates", "allocates"})
@@ -130,16 +133,20 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         step.args = tuple(encoded)
         if kwargs:
             step.kwargs = {
-                key: self._encode(x, step) for key, x in kwargs.items() if key not in schema.outs
+                key: x if type(x) in _CONSTANTS else self._encode(x, step)
+                for key, x in kwargs.items()
+                if key not in schema.outs
             }
         return step
 
     def _encode(self, x: Any, step: Any, read: bool = True) -> Any:
+        value: Value | None
         if type(x) is list or type(x) is tuple:
             return x if not x or type(x[0]) is int else [self._encode(item, step) for item in x]
         if isinstance(x, _Tensor):
-            value = self._tensors.value(x, step.place, read)
-            if value is None:
+            if key := key_of(x):
+                value = self._memories.value(x, key, step.place, read)
+            elif (value := self._tensors.value(x, step.place)) is None:
                 step.doubt = _UNREAD
                 return None
         elif not self._crossings.numbers or (value := self._crossings.number(x)) is None:
@@ -150,18 +157,20 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
     def _finish(self, schema: Schema, step: TorchStep, result: Any, written: Sequence[Any]) -> None:
         results = [result] if type(result) is _Tensor else _tensors_in([result])
         if written:
-            results += [x for x in written if not any(x is y for y in results)]
+            results = list({id(x): x for x in (*results, *written)}.values())
         elif schema.reshapes:
             self._memories.touched(result)
         source: Any = step.inputs[0] if step.inputs else None
         outputs: list[Value] = []
-        role = schema.role
+        role, writes = schema.role, []
         for tensor in results:
             if (key := key_of(tensor)) is None:
                 outputs += filter(None, [self._tensors.copy(tensor)])
-            elif written and any(tensor is x for x in written):
+            elif written and id(tensor) in map(id, written):
                 replaced = role == "replaces" or bool(schema.outs)
-                outputs.append(self._memories.written(tensor, key, replaced))
+                memory = self._memories.written(tensor, key, replaced)
+                outputs.append(memory.layers[-1])
+                writes.append((tensor, memory, memory.layers[-1]))
             # A view that is its source again, as `detach` gives, needs no step.
             elif role != "views" or len(results) > 1 or key != getattr(source, "key", None):
                 outputs.append(self._memories.made(tensor, key, source, role == "allocates"))
@@ -169,22 +178,20 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             if schema.mask is not None:  # A kernel may return more than it was asked for.
                 given = [x is not None for x in result]
                 step.args = (*step.args[: schema.mask], given, *step.args[schema.mask + 1 :])
+            for value in outputs[1:] if schema.scratch else ():
+                value.handled = True
             step.outputs = outputs
             self._history.add(step)
-            for tensor in written:
-                self._after_write(step, tensor)
+            for write in writes:
+                self._after_write(step, *write)
         if step.phase != "forward":
             self._mark_gradients(step)
         self._settle(step)
 
-    def _after_write(self, step: TorchStep, tensor: Any) -> None:
-        memory = self._memories.find(tensor.untyped_storage()) if key_of(tensor) else None
-        if memory is None:
-            return
-        value = memory.layers[-1]
+    def _after_write(self, step: TorchStep, tensor: Any, memory: Memory, value: TorchValue) -> None:
         if memory.blank and meaning(step.name) == "assign" and step.name not in _FILLS:
             value.data = None  # What it left alone may be stale.
-        if isinstance(tensor, torch.nn.Parameter):
+        if type(tensor) is not _Tensor and isinstance(tensor, torch.nn.Parameter):
             # A function's model dies with it, but what it learnt is still what it left behind.
             value.shown = not memory.blank
             step.module = step.module or self._whereabouts.owner_of(tensor)
@@ -254,7 +261,7 @@ def _written(schema: Schema, args: Arguments, kwargs: Keywords) -> list[Any]:
     if schema.training is not None and not args[schema.training]:
         return []
     given = [args[i] for i in schema.writes if i < len(args)]
-    return _tensors_in([*given, *(kwargs.get(name) for name in schema.outs)])
+    return _tensors_in([*given, *map(kwargs.get, schema.outs)])
 
 
 def _tensors_in(items: Sequence[Any]) -> list[Any]:

@@ -8,6 +8,7 @@ no op has given since the last write is read off those.
 import math
 from collections.abc import Callable, Iterable
 from functools import partial
+from operator import call
 from typing import Any
 from weakref import ref
 
@@ -41,9 +42,10 @@ class Memory:
     sync: Callable[[Place], None] | None = None  # takes in what traced NumPy code has written
     publish: Callable[[TorchValue, Place], None] | None = None  # tells NumPy's side of a write
     _covered = -1  # its size when that was last found to hold
-    version = 0  # the highest that the writes seen so far can have raised a version counter to
 
-    def __init__(self, storage: Any) -> None:
+    def __init__(self, storage: Any, tensor: Any) -> None:
+        # The highest that the writes seen so far can have raised this tensor's version counter to.
+        self.version, self.witness = _version(tensor), id(tensor)
         self.storage = ref(storage)
         self.live = partial(_in_use, self.storage)
         self.values: dict[Key, TorchValue] = {}
@@ -56,9 +58,9 @@ class Memory:
             self._covered = size if self.layers and self.layers[0].fills(storage) else -1
         return bool(self._covered == size)
 
-    def borrowers(self) -> list[TorchValue]:
-        former = [value for held in self.former if (value := held()) is not None]
-        return [*self.values.values(), *self.layers, *former]
+    def borrowers(self) -> set[TorchValue]:
+        former = filter(None, map(call, self.former))
+        return {*self.values.values(), *self.layers, *former}
 
 
 class Memories:
@@ -80,8 +82,8 @@ class Memories:
         """Tell whether any view of a tensor could be read off what is known of its memory."""
         if tensor.layout is not torch.strided:
             return False
-        memory = self.find(storage := tensor.untyped_storage())
-        return memory is not None and memory.is_covered(storage)
+        memory = self._known.get(id(storage := tensor.untyped_storage()))
+        return memory is not None and memory.storage() is storage and memory.is_covered(storage)
 
     def current(self, tensor: Any, key: Key) -> TorchValue | None:
         """Give the value last bound to a tensor, unchecked."""
@@ -99,13 +101,12 @@ class Memories:
         storage = tensor.untyped_storage()
         memory = self._known.get(id(storage))
         if memory is None or memory.storage() is not storage:
-            memory = self._known[id(storage)] = Memory(storage)
+            memory = self._known[id(storage)] = Memory(storage, tensor)
             memory.shared = not storage.resizable()
-            memory.version = _version(tensor)
         elif memory.sync is not None:
             memory.sync(place)
         if not tensor.is_inference() and tensor._version > memory.version:
-            self._distrust(memory, tensor._version)
+            self._distrust(memory, tensor)
         value = memory.values.get(key)
         if value is None:
             value = self._meet(tensor, key, memory, place)
@@ -126,8 +127,8 @@ class Memories:
         value = TorchValue(key, storage)
         memory = self._known.get(id(storage))
         if memory is None or memory.storage() is not storage:
-            memory = self._known[id(storage)] = Memory(storage)
-            memory.version, memory.blank = _version(tensor), blank
+            memory = self._known[id(storage)] = Memory(storage, tensor)
+            memory.blank = blank
             memory.values[key] = value
             memory.layers.append(value)
             value.live = memory.live
@@ -147,12 +148,12 @@ class Memories:
             if (key := key_of(tensor)) and (memory := self.find(tensor.untyped_storage())):
                 self.vacate(memory, TorchValue(key, memory.storage()))
 
-    def written(self, tensor: Any, key: Key, replaced: bool) -> TorchValue:
-        """After a write: give the tensor its new value. `replaced` if no old element is left."""
+    def written(self, tensor: Any, key: Key, replaced: bool) -> Memory:
+        """After a write: lay the new value on top. It is `replaced` if the old one was not read."""
         storage = tensor.untyped_storage()
         memory = self.find(storage)
         if memory is None:
-            value = self.made(tensor, key)
+            self.made(tensor, key)
             memory = self._known[id(storage)]
         else:
             value = TorchValue(key, storage)
@@ -160,7 +161,7 @@ class Memories:
                 value.unscanned = self._unscanned
             self.lay(memory, value, replaced)
         memory.version = max(memory.version, _version(tensor)) + 1
-        return value
+        return memory
 
     def touched(self, tensor: Any) -> None:
         """Note an op that raises a tensor's version counter and leaves its numbers alone."""
@@ -298,12 +299,13 @@ class Memories:
         self.lay(memory, fresh)
         return fresh
 
-    def _distrust(self, memory: Memory, version: int) -> None:
+    def _distrust(self, memory: Memory, tensor: Any) -> None:
         """Another thread wrote here, so what the values show may not be what their ops made."""
-        memory.version = version
-        for value in memory.layers:
+        # A parameter that is given new `.data` brings its own counter along.
+        for value in memory.layers if id(tensor) == memory.witness else ():
             if step := self._history.maker(value):
                 step.doubt = UnseenStep.doubt
+        memory.version, memory.witness = tensor._version, id(tensor)
 
     def _let_go(self, value: TorchValue) -> None:
         if value.derived and value.nbytes > _SMALL and value._peak is None:

@@ -34,6 +34,7 @@ class Schema:
     each: bool = False  # it does the same to each tensor of some lists
     mask: int | None = None  # the argument that says which gradients it returns
     reshapes: bool = False  # it changes its first argument's layout in place
+    scratch: bool = False  # its further results are for its gradient, and may well hold -inf
     custom: bool = False  # it is not one of ATen's
     training: int | None = None  # the argument without which it writes nothing
 
@@ -99,6 +100,7 @@ def _describe(func: Any) -> Schema:
         each=short.startswith(_EACH),
         mask=next((i for i, a in enumerate(arguments) if a.name == "output_mask"), None),
         reshapes=reshapes,
+        scratch=short.startswith(("_ctc_loss", "_scaled_dot_product")) and "backward" not in short,
         custom=space != "aten",
         training=5 if short == "_native_batch_norm_legit" and written else None,
     )

@@ -12,7 +12,9 @@ from tensorviz.tracing.places import Place
 from tensorviz.tracing.pytorch.values import TorchValue
 from tensorviz.tracing.steps import NO_KEYWORDS, AliasStep, Step, UnseenStep
 
-__all__ = ["EmptyStep", "GatherStep", "TorchStep", "ViewStep"]
+__all__ = ["BY_HAND", "EmptyStep", "GatherStep", "TorchStep", "ViewStep"]
+
+BY_HAND = "<by hand>"  # in place of a node's name, for a hook or a `backward` that the user wrote
 
 # How far these spread a NaN depends on the kernel that the backend picks.
 _KERNEL_BOUND = frozenset({"attention", "convolve", "convolution_backward", "attention_backward"})
@@ -41,7 +43,7 @@ class TorchStep(Step):
 
     def diagnose(self, index: Index, output: int = 0) -> Diagnosis:
         found = super().diagnose(index, output)
-        if not self.node or (output, index) in (self.diagnoses or {}):
+        if self.node in ("", BY_HAND) or (output, index) in (self.diagnoses or {}):
             return found
         gradients = [getattr(value, "gradient", False) for value in self.inputs]
         try:

@@ -104,7 +104,9 @@ class TorchValue(Value):
 
     def fills(self, storage: Any) -> bool:
         """Tell whether its elements are all that the storage holds."""
-        return bool(self.nbytes == storage.nbytes() and self.span == (0, self.nbytes))
+        # Unless elements overlap, which only a broadcast's do, the sizes settle it.
+        size = storage.nbytes()
+        return bool(self.nbytes == size and (0 not in self.key[2] or self.span == (0, size)))
 
     def overlaps(self, other: "TorchValue") -> bool:
         """Tell whether two values of one storage may have elements in common."""
@@ -134,10 +136,10 @@ class TorchValue(Value):
         if self.unscanned is not None:
             with unobserved():
                 return np.asarray(adapt(self._tensor()).read())
-        if not (address := self.data.data_ptr()):  # Empty, or PyTorch's stand-in for zeros.
+        if not self.nbytes:
             return np.zeros(self.shape, self.dtype)
         # `Tensor.numpy()` would forbid resizing the user's storage for good.
-        memory: Any = _ANY_BYTES.from_address(address)
+        memory: Any = _ANY_BYTES.from_address(self.data.data_ptr())
         memory.owner = self.data
         start = self.key[0] * self.dtype.itemsize
         array: NDArray[Any] = np.ndarray(self.shape, self.dtype, memory, start, self.strides)
@@ -160,7 +162,12 @@ class TorchValue(Value):
 
     def _intact(self) -> bool:
         """Sharded training frees the storage of live tensors, and reading one would crash."""
-        return not self.borrows or not self.nbytes or self.span[1] <= self.data.nbytes()
+        if not self.borrows or not self.nbytes:
+            return True
+        try:
+            return bool(self.data.data_ptr() and self.span[1] <= self.data.nbytes())
+        except RuntimeError:  # PyTorch's stand-in for a gradient of zeros has no memory at all.
+            return False
 
     def _tensor(self) -> Any:
         if not self.borrows:

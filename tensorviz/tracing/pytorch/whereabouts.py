@@ -15,6 +15,7 @@ from weakref import ref
 import torch
 
 from tensorviz.tracing.places import Place, place_of
+from tensorviz.tracing.pytorch.steps import BY_HAND
 from tensorviz.tracing.recorder import Recorder
 
 __all__ = ["Where", "Whereabouts"]
@@ -121,7 +122,9 @@ class Whereabouts:
         place, doubt = (self._place(user), None) if user else (made.place, made.doubt)
         if special == _RECOMPUTE:
             return Where(place, name or made.module, doubt=doubt, inner=inner)
-        return Where(place, name or made.module, "backward", node.name(), doubt)
+        return Where(
+            place, name or made.module, "backward", BY_HAND if user else node.name(), doubt
+        )
 
     def name_of(self, tensor: Any) -> str | None:
         """Give a tensor's name, if it was in reach before the trace or belongs to a module."""
