@@ -10,6 +10,7 @@ import rainbow_tensor as rt
 
 import tensorviz as tv
 from benchmarks.harness import heading, race, report
+from benchmarks.inspector import TIME_CELL
 from tensorviz.widgets.figures import to_png
 from tensorviz.widgets.lesson.lesson import Lesson
 from tests.browser.chromium import launch
@@ -28,21 +29,6 @@ def operands(i, k, j):
     return np.arange(i * k).reshape(i, k), np.arange(k * j).reshape(k, j)
 """
 OURS, THEIRS = ".tv-lesson-stage canvas", "[data-rt-coordinate]"
-# From running a cell to the frame after something that can be pointed at is in the page.
-TIME_CELL = """async ([cell, selector]) => {
-    const notebook = jupyterapp.shell.currentWidget.content;
-    notebook.activeCellIndex = cell;
-    notebook.activeCell.model.outputs.clear();
-    await new Promise((resume) => setTimeout(resume, 200));
-    const start = performance.now();
-    const finished = jupyterapp.commands.execute("notebook:run-cell");
-    while (!notebook.widgets[cell].node.querySelector(selector))
-        await new Promise((resume) => setTimeout(resume, 2));
-    await new Promise(requestAnimationFrame);
-    const took = performance.now() - start;
-    await finished;
-    return took;
-}"""
 # From the event to the change in the page. Both then wait alike for the next frame.
 TIME_POINTING = """async (output, column) => {
     await new Promise((resume) => setTimeout(resume, 100));
@@ -110,7 +96,7 @@ def in_jupyterlab():
 
         def draw(cell, selector):
             notebook.cell(cell)
-            return notebook.page.evaluate(TIME_CELL, [cell, selector])
+            return notebook.page.evaluate(TIME_CELL, [cell, [selector]])[0]
 
         def point(cell, turn):
             return notebook.cell(cell).evaluate(TIME_POINTING, 1 + turn % 2)

@@ -6,6 +6,7 @@ from itertools import cycle, islice
 from math import prod
 
 from tensorviz.ops.families import Movement, Shape
+from tensorviz.ops.wiring import Part
 from tensorviz.tracing.history import History
 from tensorviz.tracing.values import Value
 
@@ -42,9 +43,11 @@ def position_colours(shape: Shape, slot: int = 0, slots: int = 1) -> list[str]:
 def inherited_colours(steps: History, value: Value, depth: int = _DEEPEST) -> list[str]:
     """Let elements keep the colours that they had in the step before, if that only moved them."""
     maker = steps.maker(value)
-    if depth and maker and [source.size for source in maker.inputs] == [value.size]:
-        source = maker.inputs[0]
-        parts = getattr(maker.known_relation(maker.outputs.index(value)), "parts", ())
+    source = maker.inputs[0] if maker and maker.inputs else None
+    if depth and maker and source and source.size == value.size:
+        parts: Sequence[Part] = getattr(
+            maker.known_relation(maker.outputs.index(value)), "parts", ()
+        )
         family = parts[0].relation if len(parts) == 1 else None
         # A flat range has no rows to tell apart, so its first reshape starts afresh.
         if isinstance(family, Movement) and family.shapes == (source.shape,) and source.ndim > 1:

@@ -214,7 +214,7 @@ def _scanning(family: Scan, scene: Scene, result: Panel) -> Staging:
 
 
 def _mixing(axes: Shape, scene: Scene, result: Panel) -> Staging:
-    source = scene.family and _main(scene, scene.family.shapes[0])
+    source = _main(scene, scene.family.shapes[0]) if scene.family else None
     if source is None or not axes:
         return Staging("each element depends on a whole group of others.")
     _colour_lanes(source, axes, scene)

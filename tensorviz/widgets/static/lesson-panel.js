@@ -28,7 +28,6 @@ import { createGrid } from "./grid.js";
  * @typedef {object} Look
  * @property {Iterable<number>} [lit] Flat positions.
  * @property {number[]} [frame] Cells, if the panel is stretched or padded; else flat positions.
- * @property {boolean} [dim] Fade the coloured cells that are not lit.
  * @property {number} [asked] Hide every number, and mark this element.
  */
 
@@ -110,7 +109,8 @@ export function createPanel(data, { signal, cell, rulers = true, onHover, onClic
   // Planes lie side by side along the third axis from the end, and downward along the fourth.
   const planes = axes
     .slice(0, -2)
-    .map((name, axis) => styled(`${name} ${["→", "↓"][shape.length - 3 - axis] ?? "·"} `, axis));
+    .map((name, axis) => styled(`${name} ${["→", "↓"][shape.length - 3 - axis] ?? "·"} `, axis))
+    .filter((_, axis) => shape[axis] > 1);
   const element = h(
     `div.tv-lesson-panel.${rulers && !shape.length ? "tv-lesson-scalar" : ""}`,
     h("div.tv-lesson-name", h("b", data.label), sizes, part),
@@ -149,7 +149,7 @@ export function createPanel(data, { signal, cell, rulers = true, onHover, onClic
   }
 
   /** @param {Look} look */
-  function paint({ lit = [], frame = [], dim = false, asked }) {
+  function paint({ lit = [], frame = [], asked }) {
     if (!grid || !shown) return;
     const { flats, faint } = shown;
     const { flags } = shown.grid.cells;
@@ -168,7 +168,7 @@ export function createPanel(data, { signal, cell, rulers = true, onHover, onClic
           indices: [index],
           fill: own ?? (lit ? tint : undefined),
           bold: lit,
-          faint: Boolean((faint[at] && !(outlined && flat >= 0)) || (dim && own && !on.has(flat))),
+          faint: Boolean(faint[at]) && !(outlined && flat >= 0),
           outline: outlined ? ink : undefined,
           label: asked === undefined ? undefined : flat === asked ? "?" : "",
         };

@@ -149,10 +149,10 @@ export function createScene(data, { signal, width, point, onPin }) {
     panels.forEach((panel, number) => panel.paint(next[Math.min(number, out)] ?? {}));
   }
 
-  /** @type {(flat: number, reading: Reading, dim: boolean) => void} */
-  function showReading(flat, reading, dim) {
-    const sources = reading.sources.map((lit, i) => ({ lit, frame: reading.frames[i], dim }));
-    paint([...sources, { lit: [flat], dim }]);
+  /** @type {(flat: number, reading: Reading) => void} */
+  function showReading(flat, reading) {
+    const sources = reading.sources.map((lit, i) => ({ lit, frame: reading.frames[i] }));
+    paint([...sources, { lit: [flat] }]);
     const spans = reading.formula.map((span) => {
       const [node, source] = [createSpan(span), typeof span === "string" ? null : span[2]];
       if (source && typeof node !== "string") {
@@ -183,8 +183,8 @@ export function createScene(data, { signal, width, point, onPin }) {
   /** @type {(number: number, flat: number, fed: number[], total: number | null) => void} */
   function showFed(number, flat, fed, total) {
     if (!result) return;
-    const blank = inputs.map((_, i) => ({ lit: i === number ? [flat] : [], dim: true }));
-    paint([...blank, { lit: fed, dim: true }]);
+    const blank = inputs.map((_, i) => ({ lit: i === number ? [flat] : [] }));
+    paint([...blank, { lit: fed }]);
     const many = `${total ?? fed.length} element${(total ?? fed.length) === 1 ? "" : "s"}`;
     const target =
       total === 1 && fed.length ? nameOf(result, fed[0]) : `${many} of ${result.label}`;
@@ -205,7 +205,7 @@ export function createScene(data, { signal, width, point, onPin }) {
           if (window && !(hovering && i === number)) panels[i].place(window);
         },
       );
-      if (answer.reading) showReading(flat, answer.reading, hovering);
+      if (answer.reading) showReading(flat, answer.reading);
       else showFed(number, flat, answer.fed, answer.count);
     },
   );
@@ -213,7 +213,7 @@ export function createScene(data, { signal, width, point, onPin }) {
   /** @type {(number: number, flat: number, hovering: boolean) => void} */
   function visit(number, flat, hovering) {
     const mine = ++turn;
-    if (number === out && readings[flat] && !moved) showReading(flat, readings[flat], hovering);
+    if (number === out && readings[flat] && !moved) showReading(flat, readings[flat]);
     else if (point && !data.whole) ask(number, flat, mine, hovering);
     else if (number < out) {
       const fed = Object.keys(readings)
@@ -230,7 +230,7 @@ export function createScene(data, { signal, width, point, onPin }) {
     const { flats, words } = held;
     if (flats.length === 1) return visit(out, flats[0], false);
     const sources = inputs.map((_, i) => flats.flatMap((at) => readings[at]?.sources[i] ?? []));
-    paint([...sources, flats].map((lit) => ({ lit, dim: true })));
+    paint([...sources, flats].map((lit) => ({ lit })));
     fill(formula, words);
   }
 
