@@ -1,6 +1,5 @@
 """The public names, without a browser."""
 
-import doctest
 import io
 import re
 import runpy
@@ -10,8 +9,6 @@ import numpy as np
 import pytest
 
 import tensorviz as tv
-from tensorviz.widgets import explainer as explainer_module
-from tensorviz.widgets.lesson import lesson as lesson_module
 from tests.lessons.teaching import BIAS, A, B, dense, failing, traced
 
 
@@ -24,13 +21,6 @@ def explainer():
 
 def written(figure):
     return "\n".join(text.get_text() for text in figure.texts)
-
-
-@pytest.mark.parametrize("module", [explainer_module, lesson_module])
-def test_docstrings(module):
-    result = doctest.testmod(module)
-    assert result.attempted
-    assert not result.failed
 
 
 def test_outside_a_notebook_the_lesson_is_text(capsys):

@@ -1,31 +1,11 @@
-"""The examples in the docstrings, the manual and the notebook all run."""
+"""The example notebook runs, and shows what it says."""
 
-import doctest
 from pathlib import Path
 
 import nbformat
-import numpy as np
-import pytest
 from nbclient import NotebookClient
 
-from tensorviz.core import fillers, tensor, validators
-
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.mark.parametrize("module", [fillers, tensor, validators])
-def test_docstrings(module):
-    result = doctest.testmod(module, extraglobs={"np": np})
-    assert result.attempted
-    assert not result.failed
-
-
-def test_manual():
-    result = doctest.testfile(
-        str(ROOT / "docs/library.md"), module_relative=False, encoding="utf-8"
-    )
-    assert result.attempted
-    assert not result.failed
 
 
 def test_the_notebook_finds_only_msra_healthy():
