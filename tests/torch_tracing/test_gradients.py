@@ -141,6 +141,14 @@ def test_a_gradient_is_a_leftover_even_if_its_model_has_died():
     assert (origin.kind, origin.root.source) == ("nan", "model(torch.zeros(1, 2)).sqrt()")
 
 
+def test_a_gradient_that_was_bad_before_the_trace_is_named():
+    model = nn.Linear(2, 1, bias=False)
+    model.weight.grad = torch.tensor([[0.0, torch.nan]])
+    origin = tv.trace(lambda model: torch.optim.SGD(model.parameters()).step(), model).origin()
+    assert "`model.weight.grad` at [0, 1]" in origin.headline
+    assert origin.exact
+
+
 def test_overflows_that_a_scaler_skips_are_handled():
     def train(model):
         optimiser, scaler = torch.optim.SGD(model.parameters(), 0.01), torch.amp.GradScaler("cpu")

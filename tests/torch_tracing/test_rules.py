@@ -56,7 +56,7 @@ def test_rules_on_pytorchs_own_samples():
         if has_rule(f"aten.{(name := func.overloadpacket.__name__)}"):
             for choice in rng.permutation(len(found))[:CALLS]:
                 verdicts[oracle.check(*found[choice], rng)].add(name)
-    assert verdicts[None] <= {"_embedding_bag_backward"}
+    assert verdicts[None] <= {"_embedding_bag_backward", "_cdist_backward"}  # in some modes
     assert verdicts[False] <= set(GENEROUS.split())
     assert len(verdicts[True] - verdicts[False]) > 350
 

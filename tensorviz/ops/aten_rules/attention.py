@@ -7,8 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.aten_rules.spelling import Slot, labelled, name_of
-from tensorviz.ops.families import Composed, Elementwise, Labelled, Masked, Reshape, Scan, Spans
+from tensorviz.ops.aten_rules.spelling import labelled, name_of
+from tensorviz.ops.families import (
+    Composed,
+    Elementwise,
+    Labelled,
+    Masked,
+    Reshape,
+    Scan,
+    Shape,
+    Spans,
+)
 from tensorviz.ops.registry import rule
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
@@ -31,7 +40,7 @@ def mask_and_causality(op: str, args: tuple[Any, ...], kwargs: Any) -> tuple[Any
     return mask, len(args) > at and bool(args[at])
 
 
-def _heads(site: Site, x: Any, key: Any, labels: str) -> Slot:
+def _heads(site: Site, x: Any, key: Any, labels: str) -> tuple[Any, str, Shape]:
     """Read a tensor with its heads in groups `g` of members `r` that share their keys."""
     (batch, heads, *rest), groups = site.shape_of(x), site.shape_of(key)[1]
     return x, labels, (batch, groups, heads // groups, *rest)

@@ -163,7 +163,7 @@ def _attention_layer(e: Evidence) -> Diagnosis | None:
     at = 9 if "multi_head" in e.call.op else 18
     mask = e.call.args[at] if len(e.call.args) > at else None
     if isinstance(mask, Operand) and e.nan:
-        closed = Site(e.call).mask(mask).all(axis=-1)
+        closed = np.asarray(Site(e.call).mask(mask).all(axis=-1))
         padding = closed.ndim == 1 and e.call.args[-1] == 1
         rows = closed[e.index[0]] if padding or closed.ndim == 3 else closed
         if (rows if padding else rows[..., e.index[1]]).any():

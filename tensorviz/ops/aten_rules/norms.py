@@ -3,7 +3,7 @@
 from math import prod
 from typing import Any
 
-from tensorviz.ops.aten_rules.spelling import gradient_asked, labelled
+from tensorviz.ops.aten_rules.spelling import Slot, gradient_asked, labelled
 from tensorviz.ops.families import Lanes
 from tensorviz.ops.registry import rule
 from tensorviz.ops.site import Site
@@ -102,7 +102,7 @@ def _layer_norm_backward(
     mask: Any,
 ) -> Wiring:
     which, table = gradient_asked(site, mask), _rows(site, x, size)
-    slots = [(gradient, "rk", table), (x, "rk", table)]
+    slots: list[Slot] = [(gradient, "rk", table), (x, "rk", table)]
     slots += [(each, "r", table[:1]) for each in (mean, scale)]
     if which == 0:
         return labelled(site, "rj", *slots, (weight, "k", table[1:]), shape=table)

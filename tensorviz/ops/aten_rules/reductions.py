@@ -49,7 +49,7 @@ def _skipping(site: Site, x: Any, dim: Any = None, *_: Any, **__: Any) -> Wiring
 @rule("aten.trace", meaning="sum")
 def _trace(site: Site, x: Any) -> Wiring:
     shape = site.shape_of(x)
-    return site.wire(Masked(Reduction(shape), [np.eye(*shape, dtype=bool)]), x)
+    return site.wire(Masked(Reduction(shape), [np.eye(shape[0], shape[1], dtype=bool)]), x)
 
 
 def _scan(site: Site, x: Any, dim: Any, **_: Any) -> Wiring:

@@ -17,11 +17,12 @@ from tensorviz.ops.families import (
     Windows,
 )
 from tensorviz.ops.registry import rule
-from tensorviz.ops.site import Site
+from tensorviz.ops.site import Site, Unsure
 from tensorviz.ops.wiring import Wiring
 
 __all__: list[str] = []
 
+_FARTHEST = 1e4  # in half-widths of the image
 _SMOOTH = (
     "upsample_linear1d upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d "
     "_upsample_bilinear2d_aa _upsample_bicubic2d_aa"
@@ -94,7 +95,7 @@ def _pooling(site: Site, shape: Shape, result: Shape, settings: tuple[Any, ...])
     name, (size, stride, padding, dilation) = name_of(site), (*settings, *[None] * 3)[:4]
     sliding = int(name.partition("pool")[2][0])
     dilation = dilation if name.startswith("max") else None
-    size = np.broadcast_to(size, sliding).tolist()
+    size = np.broadcast_to(np.array(size), sliding).tolist()
     return Windows(shape, result, size, stride or size, padding or 0, dilation or 1)
 
 
@@ -159,6 +160,10 @@ def _resample_backward(site: Site, gradient: Any, size: Any, shape: Any, *settin
 @rule("aten.grid_sampler_2d", "aten.grid_sampler_3d", meaning="resize", reads=True)
 def _grid_sample(site: Site, x: Any, grid: Any, *settings: Any) -> Wiring:
     name, shape, places = name_of(site), site.shape_of(x), site.array(grid).astype(np.float32)
+    # PyTorch's backward kernel crashes on a coordinate that is not finite.
+    places = np.where(np.isfinite(places), places, np.float32(0))
+    if places.size and np.abs(places).max() > _FARTHEST:
+        raise Unsure("The grid lies too far outside the image.")
 
     def transpose(gradient: Any) -> Any:
         blank = np.zeros(shape, np.float32)
@@ -168,4 +173,4 @@ def _grid_sample(site: Site, x: Any, grid: Any, *settings: Any) -> Wiring:
         shape, site.shape, lambda image: run(name, image, places, *settings), transpose
     )
     axes = range(len(shape))
-    return site.wire(sampled, x) | labelled(site, axes, (grid, [0, *axes[2:], "coordinate"]))
+    return labelled(site, axes, (grid, [0, *axes[2:], "coordinate"])) | site.wire(sampled, x)

@@ -88,7 +88,7 @@ class Memories:
     def current(self, tensor: Any, key: Key) -> TorchValue | None:
         """Give the value last bound to a tensor, unchecked."""
         memory = self.find(tensor.untyped_storage())
-        return memory and memory.values.get(key)
+        return memory.values.get(key) if memory else None
 
     def behind(self, tensor: Any) -> TorchValue | None:
         """Give a tensor's value or, for a view that has none yet, that of all its memory."""
@@ -342,4 +342,4 @@ def _pin_down(value: TorchValue) -> None:
 
 
 def _version(tensor: Any) -> int:
-    return 0 if tensor.is_inference() else tensor._version  # type: ignore[no-any-return]
+    return 0 if tensor.is_inference() else tensor._version

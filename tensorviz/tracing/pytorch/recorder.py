@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -64,9 +65,11 @@ class TorchRecorder(Framework):
     ) -> Finish | None:
         self._idle()
         finish = self._crossings.begin(place, op, args, kwargs)
-        if op is not torch.compile:
-            return finish
-        return lambda result: (self._idle(), finish(result))[1]
+        return partial(self._finish_compile, finish) if op is torch.compile else finish
+
+    def _finish_compile(self, finish: Finish, result: Any) -> None:
+        self._idle()
+        finish(result)
 
     def _idle(self) -> None:
         """Have compiled functions run eagerly, as soon as something has imported the compiler.

@@ -18,6 +18,8 @@ BY_HAND = "<by hand>"  # in place of a node's name, for a hook or a `backward` t
 
 # How far these spread a NaN depends on the kernel that the backend picks.
 _KERNEL_BOUND = frozenset({"attention", "convolve", "convolution_backward", "attention_backward"})
+# These cannot make a NaN or an Inf, so one in their result is the work of a kernel that we missed.
+_BARREN = frozenset({"zeros", "zeros_like", "zero", "ones", "ones_like", "copy"})
 _SHORT_NAMES = {"aten.lift_fresh": "tensor"}
 
 
@@ -31,6 +33,8 @@ class TorchStep(Step):
 
     @property
     def doubt(self) -> str | None:
+        if meaning(self.name) in _BARREN:
+            return UnseenStep.doubt
         if self._doubt or meaning(self.name) not in _KERNEL_BOUND:
             return self._doubt
         if any(value.peak != value.peak for value in self.inputs):

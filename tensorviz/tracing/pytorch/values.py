@@ -99,7 +99,7 @@ class TorchValue(Value):
         if self.data is None:
             return super().weight
         if self.borrows and self.depth:
-            return max(min(self.nbytes, self.data.nbytes()), _LIGHTEST_VIEW)
+            return max(min(self.nbytes, int(self.data.nbytes())), _LIGHTEST_VIEW)
         return self.nbytes
 
     def fills(self, storage: Any) -> bool:

@@ -129,9 +129,20 @@ class Whereabouts:
     def name_of(self, tensor: Any) -> str | None:
         """Give a tensor's name, if it was in reach before the trace or belongs to a module."""
         older, own = self._recorder.instrumenter.older_name(tensor), self._registered(tensor)
+        if older is None and own is None:
+            held, name = self._older_gradients.get(id(tensor), (None, None))
+            return name if held and held() is tensor else None
         if older is None or (own and not _REGISTERED.search(older)):  # as an optimiser has it
             return own
         return _as_attributes(older)
+
+    @functools.cached_property
+    def _older_gradients(self) -> dict[int, tuple[ref[Any], str]]:
+        return {
+            id(x.grad): (ref(x.grad), f"{self.name_of(x)}.grad")
+            for x in self._recorder.instrumenter.older()
+            if isinstance(x, torch.Tensor) and x.is_leaf and x.grad is not None
+        }
 
     def owner_of(self, tensor: Any) -> str:
         """Give the module that a parameter belongs to, if a forward pass has shown that."""
