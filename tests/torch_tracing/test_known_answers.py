@@ -44,6 +44,12 @@ def test_case(path, memory):
     assert origin.exact == bool(memory)
 
 
+def test_the_manuals_example(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "pytorch.md").read_text()
+    (script := tmp_path / "example.py").write_text(manual.split("```python")[1].split("```")[0])
+    assert runpy.run_path(str(script))["origin"].exact
+
+
 @pytest.mark.parametrize("small", [2**16, 0], ids=["copied", "hollow"])
 def test_random_programs(tmp_path, monkeypatch, small):
     monkeypatch.setattr(memories, "_SMALL", small)

@@ -157,6 +157,18 @@ def test_a_bad_element_is_found_through_any_layer(make, shape, train):
     assert (origin.op, origin.index, origin.exact) == ("input", index, True)
 
 
+@pytest.mark.parametrize("length", [5, 32])
+def test_attention_blames_a_bad_query_only_if_the_kernel_lets_it_through(length):
+    query, key, value = torch.randn(3, 1, 1, length, 4).unbind()
+    query, value = query.clone(), value.clone()
+    query[0, 0, 3, 0] = NAN
+    gets_through = F.scaled_dot_product_attention(query, key, value).isnan().any()
+    value[0, 0, 1, 1] = NAN
+    trace = tv.trace(F.scaled_dot_product_attention, query, key, value)
+    origin = trace.origin(index=(0, 0, 3, 1))
+    assert origin.index == ((0, 0, 3, 0) if gets_through else (0, 0, 1, 1))
+
+
 def test_healthy_masks_are_not_leftovers():
     def run(layer):
         mask = nn.Transformer.generate_square_subsequent_mask(3)

@@ -94,6 +94,6 @@ def test_the_notebook_runs_without_a_download(monkeypatch, capsys):
         InteractiveShell.clear_instance()
     printed = capsys.readouterr().out
     assert "No NaN or Inf" in printed
-    assert "transformer.h.3.attn.c_attn.weight` at [5, 7]" in printed
+    assert "transformer.h.3.mlp.c_fc.weight` at [5, 7]" in printed
     assert "overflows the largest float16" in printed
     assert "ignore_index" in printed

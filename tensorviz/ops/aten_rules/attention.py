@@ -77,6 +77,14 @@ def _attention(site: Site, query: Any, key: Any, value: Any, *_: Any, **__: Any)
     else:
         wiring |= labelled(site, result, (key, "bgje"), shape=shape)
     if site.output == 0:
+        # A NaN score spoils its whole row or, in the CPU's kernel for short rows, nothing.
+        nan = site.call.outputs[0].where("nan")
+        if (partly := nan.any(axis=-1, keepdims=True) & ~nan.all(axis=-1, keepdims=True)).any():
+            parts = [
+                part._replace(relation=Masked(part.relation, output=~partly))
+                for part in wiring.parts
+            ]
+            wiring = Wiring(site.call, site.shape, parts)
         wiring |= labelled(site, result, (value, "bgjd"), shape=shape)
     return wiring if mask is None else wiring | _bias(site, mask, query, key)
 
