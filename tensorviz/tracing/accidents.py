@@ -75,6 +75,8 @@ def _made_a_column(steps: History, step: Step, column: Value, vector: Value) -> 
         family, source = _family(maker), maker.inputs[0]
         if isinstance(family, Reduction):
             return _inside(maker, step)
+        if isinstance(family, Movement) and maker.source.endswith(("None]", "newaxis]")):
+            return True
         gained_axis = source.shape[-1:] != (1,) and source.size == column.size
         if gained_axis and (isinstance(family, Movement) or meaning(maker.name) == "broadcast_to"):
             # Data is often reshaped to a column long before, for another reason.

@@ -1,11 +1,16 @@
 """For code with no result: the NaNs and Infs that it left behind and never dealt with."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from tensorviz.ops import meaning
 from tensorviz.tracing.history import History
+from tensorviz.tracing.origin import Origin
 from tensorviz.tracing.steps import InputStep, Step
 from tensorviz.tracing.values import Value
 
-__all__ = ["absorbs", "leftovers"]
+__all__ = ["absorbs", "is_excused", "leftovers"]
 
 _TESTS = ("isnan", "isinf", "isfinite")
 
@@ -50,3 +55,21 @@ def leftovers(history: History) -> list[Value]:
         elif meaning(step.name) in _TESTS:
             tested.update(step.inputs)
     return ends
+
+
+def is_excused(history: History, origin: Origin, ends: Sequence[Value]) -> bool:
+    """Tell whether the leftovers that an origin reaches are no fault.
+
+    Memory that was never read is none. Nor is an Inf that was put there on purpose, as a mask or a
+    bound, and then used: to compare with, or to pick the largest.
+    """
+    if "empty" in origin.op:
+        return True
+    written = any(np.isinf(operand) for operand in origin.operands)
+    meant = written or origin.op == "input" or meaning(origin.step.name).startswith("log")
+    return origin.kind == "inf" and meant and all(_was_used(history, end) for end in ends)
+
+
+def _was_used(history: History, value: Value) -> bool:
+    maker = history.maker(value)
+    return value.seen > value.maker or (maker is not None and maker.outputs[0].finite)

@@ -178,6 +178,12 @@ class Listener:
             return None
         if name.startswith("builtins.") and _passes_through(name, args):
             return None
+        if (
+            name.startswith("copy.")
+            and args
+            and KIND[type(args[0])] in (Kind.MAPPING, Kind.SEQUENCE)
+        ):
+            return LibraryCall(self.recorder, place, name, args, kwargs)
         if has_rule(name) and not any(KIND[type(x)] is OTHER and not is_stateless(x) for x in args):
             return self._ruled.begin(place, name, args, kwargs)
         args = args if is_lasting(callee) else (callee, *args)

@@ -2,13 +2,14 @@
 
 import ast
 import contextlib
+import inspect
 import sys
 import traceback
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from numbers import Integral
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from tensorviz.core.errors import BadTypeError, BadValueError, TensorvizError
@@ -69,10 +70,28 @@ def trace(
             f"Cannot trace a {type(fn).__name__}. Pass the function and then its arguments, "
             "as in tv.trace(f, x), not its result."
         )
+    _refuse_clashes(
+        fn,
+        args,
+        validators=validators != (),
+        memory=memory is not DEFAULT_MEMORY,
+        include=include != (),
+    )
     run = Run(validators, memory, include)
     return run.call(
         fn, args, kwargs, place_of(run.user_code.innermost(sys._getframe()) or sys._getframe(1))
     )
+
+
+def _refuse_clashes(fn: Any, args: Sequence[Any], **given: bool) -> None:
+    """An option that we took would silently be missing from the function's own call."""
+    if type(fn) in (FunctionType, MethodType):
+        free = list(inspect.signature(fn).parameters)[len(args) :]
+        for name in (name for name in free if given.get(name)):
+            raise BadTypeError(
+                f"Both tv.trace and {fn.__name__} take {name}=. To say which is meant, trace a "
+                f"lambda that calls {fn.__name__} with its own arguments."
+            )
 
 
 class Run:
@@ -156,6 +175,7 @@ class Run:
             except BaseException as error:
                 failed = self._failed(error, place)
                 reason = traceback.format_exception_only(type(error), error)[0].strip()
+                reason = "" if isinstance(error, SystemExit) and not error.code else reason
                 if failed and not isinstance(error, TensorvizError):
                     shapes = " and ".join(str(value.shape) for value in failed.inputs)
                     error.add_note(
@@ -182,6 +202,9 @@ class Run:
         for framework in self._listener.frameworks.values():
             framework.finish()
         notes = list(recorder.notes)
+        if inspect.isgenerator(result) or inspect.iscoroutine(result) or inspect.isasyncgen(result):
+            kind = type(result).__name__
+            notes.append(f"The result is a {kind}, which has yet to run. Trace code that runs it.")
         resolve = partial(_resolve, recorder, place)
         trace = Trace(result, recorder.history, results, resolve, notes, failed, error)
         parts = [recorder, recorder.arrays, self._listener, *self._listener.frameworks.values()]
@@ -221,6 +244,8 @@ def _dismantle(parts: Iterable[object]) -> None:
 def _resolve(recorder: Recorder, place: Place, nest: Any) -> list[Value]:
     """Give, after the run, the values of the tensors that a user asks about."""
     found = leaves(nest)
+    if type(nest) is int or (type(nest) is tuple and all(type(entry) is int for entry in nest)):
+        raise BadTypeError(f"The first argument is a tensor. For an element, pass index={nest}.")
     if not found:
         raise BadTypeError(f"Cannot follow a {type(nest).__name__} back: it holds no tensor.")
     values: list[Value] = []

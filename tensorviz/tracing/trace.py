@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from tensorviz.core.errors import BadValueError, NotKeptError
+from tensorviz.ops import meaning
 from tensorviz.ops.call import Index, Mask
 from tensorviz.tracing.accidents import accidental_broadcasts
 from tensorviz.tracing.history import History
-from tensorviz.tracing.leftovers import leftovers
+from tensorviz.tracing.leftovers import is_excused, leftovers
 from tensorviz.tracing.origin import Hop, Origin
 from tensorviz.tracing.retiring import measure
 from tensorviz.tracing.shares import Label, Shares, Spreader
@@ -80,14 +81,9 @@ class Trace:
         with np.errstate(all="ignore"):
             if index is not None:
                 return walk(self.steps, *self._element(value, index))
-            tensors = self._tensors(value)
-            for kind in KINDS:
-                for tensor in tensors:
-                    if not tensor.finite and (first := _first(tensor, kind)) is not None:
-                        origin = walk(self.steps, tensor, first)
-                        if origin and self._matters(origin, value):
-                            return origin
-            return None
+            if value is None and not self._results:
+                return next(iter(self._origins), None)
+            return self._first_origin(self._tensors(value))
 
     def origins(self) -> list[Origin]:
         """Give every distinct origin that reaches the result, NaNs first, in order of birth.
@@ -120,7 +116,13 @@ class Trace:
         """The answer in words, when no origin is."""
         subject = "in the result" if self._results else "was left behind"
         count = len(self.steps)
-        return f"No NaN or Inf {subject} after {count:,} step{'s' * (count != 1)}."
+        text = f"No NaN or Inf {subject} after {count:,} step{'s' * (count != 1)}."
+        # `argmax` of a broken model gives finite numbers, and an all-clear would mislead.
+        for step in reversed(self.steps.held()):
+            lost = not step.hidden and meaning(step.name) in ("argmax", "argmin", "argsort", "topk")
+            if lost and any(math.isnan(value.peak) and not value.hollow for value in step.inputs):
+                return f"{text} But `{step.source}` ({step.place.title}) was given a NaN to rank."
+        return text
 
     def __repr__(self) -> str:
         # An Inf that went on to make one of the NaNs is told with that NaN.
@@ -156,11 +158,12 @@ class Trace:
         for label, start in starts.items():
             rivals = sum(other.kind == label.kind for other in starts) > 1
             origin = walk(self.steps, *start, partial(_steer, shares, label) if rivals else None)
-            if origin and self._matters(origin, None):
+            reached = [tensor for tensor in ends if label in shares.get(tensor, ())]
+            if origin and (self._results or not is_excused(self.steps, origin, reached)):
                 true_label = Label.of(origin.step, origin.kind)
                 if true_label == label or true_label not in found:
                     found[true_label] = dataclasses.replace(origin, spoils=counts[label])
-        if not found and (origin := self.origin()):
+        if not starts and (origin := self._first_origin(ends)):
             return [origin]
         return sorted(found.values(), key=lambda origin: (origin.kind != "nan", origin.step.number))
 
@@ -184,9 +187,12 @@ class Trace:
                     shares.pop(value, None)
         return shares
 
-    def _matters(self, origin: Origin, value: Any) -> bool:
-        """Memory that was allocated and left unread is no fault."""
-        return bool(self._results) or value is not None or "empty" not in origin.op
+    def _first_origin(self, tensors: Sequence[Value]) -> Origin | None:
+        for kind in KINDS:
+            for tensor in tensors:
+                if not tensor.finite and (first := _first(tensor, kind)) is not None:
+                    return walk(self.steps, tensor, first)
+        return None
 
     def _tensors(self, value: Any) -> Sequence[Value]:
         ends = self.ends

@@ -226,6 +226,12 @@ def written_out_and_read_back():
     return np.load(file)  # born
 
 
+@inexact
+def deep_copy_of_a_state():
+    state = {"w": [np.ones(2), np.log(np.array([1.0, -1]))]}  # born
+    return copy.deepcopy(state)["w"][1]
+
+
 @exact
 def scipy_ufunc():
     return special.expit(special.logit(np.array([0.5, 1.5])))  # born

@@ -119,6 +119,40 @@ def test_a_framework_that_has_changed_spoils_only_its_own_traces(monkeypatch):
         tv.trace(entropy, array)
 
 
+def masked_choice():
+    return int(np.where([True, False], 1.0, -np.inf).argmax() + np.log([0, 0.5]).argmax())
+
+
+def open_bins():
+    np.histogram(np.array([0.5, 2]), np.array([-np.inf, 0, np.inf]))
+
+
+def shortest_paths():
+    d, w = np.array([0, np.inf]), np.array([[np.inf, 1], [1, np.inf]])
+    for u, v in np.ndindex(2, 2):
+        if d[u] + w[u, v] < d[v]:
+            d[v] = d[u] + w[u, v]
+
+
+@pytest.mark.parametrize("program", [masked_choice, open_bins, shortest_paths])
+def test_an_inf_that_was_meant_and_used_is_no_leftover(program):
+    trace = tv.trace(program)
+    assert (trace.origin(), trace.origins()) == (None, [])
+
+
+def test_an_overflow_that_was_only_compared_is_a_leftover():
+    assert tv.trace(lambda: bool(np.exp(np.float64(1e3)) < 5)).origin().op == "exp"
+
+
+def test_an_all_clear_says_what_it_cannot_vouch_for():
+    assert "was given a NaN" in str(tv.trace(lambda: np.log(-np.ones(2)).argmax()))
+    assert "has yet to run" in str(tv.trace(lambda: (np.log(x) for x in [-1])))
+
+
+def test_a_new_axis_among_other_indices_is_no_accident():
+    assert "accident" not in str(tv.trace(lambda d: d[:, 1, None] + d[1], np.ones((3, 3))))
+
+
 def test_a_validator_is_a_watchpoint():
     reached = []
 
@@ -146,6 +180,8 @@ def test_a_validator_is_a_watchpoint():
         (lambda t: t.origin(index="a"), TypeError, "one integer per axis"),
         (lambda t: t.origin(np.full(2, np.nan)), ValueError, "never saw"),
         (lambda t: t.origin("text"), TypeError, "no tensor"),
+        (lambda t: t.origin((0, 1)), TypeError, r"index=\(0, 1\)"),
+        (lambda t: tv.trace(lambda x, memory=1: x, 2, memory=5), TypeError, "Both"),
         (lambda t: t.steps[9], IndexError, "3 steps"),
     ],
 )
