@@ -15,7 +15,7 @@ import tensorviz as tv
 from benchmarks.harness import heading, race, report
 from tensorviz.ops import has_rule
 from tensorviz.tracing.jax import recorder  # noqa: F401 (registers the rules)
-from tensorviz.tracing.jax.interpreter import OPENED
+from tensorviz.tracing.jax.opening import OPENED
 
 
 def coverage() -> tuple[list[str], list[str]]:

@@ -24,7 +24,7 @@ RECORDERS: dict[str, str] = {
     "jaxlib": "tensorviz.tracing.jax.recorder:JaxRecorder",
     "torch": "tensorviz.tracing.pytorch.recorder:TorchRecorder",
 }
-_TESTED = {"jax": "0.10", "torch": "2.13"}
+_TESTED = {"jax": "0.10 to 0.12", "torch": "2.13"}
 
 
 @lru_cache(maxsize=2**10)

@@ -83,10 +83,25 @@ BINARY = [
     "igamma_grad_a",
     "complex",
 ]
+# The primitives that JAX gained after 0.10, by their number of operands.
+LATER = {
+    1: "log2 log2p1 exp2m1 sinpi cospi tanpi asinpi acospi atanpi one_minus_square",
+    2: "atan2pi",
+    3: "fma fmuladd",
+}
 ROWS = np.array([2, 0, 7, 2])
 PROGRAMS = {
     "unary": (lambda x: [getattr(lax, name)(x) for name in UNARY], some(2)),
     "binary": (lambda x, y: [getattr(lax, n)(x, y) for n in BINARY], some(2), some(2)),
+    "later": (
+        lambda *xs: [
+            lax.polynomial(xs[0], xs[1:]) if hasattr(lax, "polynomial") else -xs[0],
+            [getattr(lax, f)(*xs[:n]) for n in LATER for f in LATER[n].split() if hasattr(lax, f)],
+        ],
+        some(2),
+        some(2),
+        some(2),
+    ),
     "special": (
         lambda x: (lax.acosh(x + 1), lax.zeta(x + 1, x), lax.betainc(x, x, x), x**3),
         some(2),
@@ -246,7 +261,7 @@ def _uses(jaxpr, args):
 
         results = run(given)
         held |= zip(equation.outvars, results, strict=True)
-        if primitive.name == "jit":
+        if primitive.name in ("jit", "custom_jvp_call"):
             yield from _uses(next(iter(jaxprs_in_params(params))), given)
         elif not any(np.isnan(x).any() for x in given):
             operands = tuple(map(Operand, range(len(given))))

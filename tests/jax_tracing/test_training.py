@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 from flax.training.train_state import TrainState
 
 import tensorviz as tv
@@ -89,7 +88,14 @@ def test_adam_without_epsilon():
     assert_born(origin, "div", (1,))
 
 
-def test_nnx_leaves_its_nan_in_the_model():
+@pytest.fixture
+def nnx():
+    return pytest.importorskip(
+        "flax.nnx", exc_type=ImportError, reason="Flax lags behind this JAX."
+    )
+
+
+def test_nnx_leaves_its_nan_in_the_model(nnx):
     model = nnx.Linear(2, 2, rngs=nnx.Rngs(0))
     optimiser = nnx.Optimizer(model, optax.sgd(0.1), wrt=nnx.Param)
 
@@ -108,7 +114,7 @@ def test_nnx_leaves_its_nan_in_the_model():
     assert marked(tv.trace(step, model, optimiser, jnp.ones((2, 2))).origin()) == "born"
 
 
-def test_an_nnx_model_made_in_a_trace_can_be_changed_after_it():
+def test_an_nnx_model_made_in_a_trace_can_be_changed_after_it(nnx):
     model = tv.trace(lambda: nnx.Linear(2, 2, rngs=nnx.Rngs(0))).result
     model.bias[...] = jnp.ones(2)
     assert model(jnp.zeros(2)).tolist() == [1, 1]

@@ -117,13 +117,17 @@ def test_donation_works_during_and_after_a_trace(memory):
     assert memory < 2**28 or np.asarray(trace.steps[0].inputs[0])[0] == 2
 
 
-def test_a_nan_that_compiling_removes_is_reported():
+def test_an_inf_that_compiling_removes_is_reported():
     @jax.jit
-    def run(x):
-        return jnp.log(jnp.exp(x))
+    def run(x, y):
+        return x * x - y
 
-    trace = tv.trace(run, jnp.array([100.0]))
-    assert trace.result == run(jnp.array([100.0])) == 100
+    # The square overflows only if it is rounded before the subtraction.
+    x, y = jnp.full(64, 2.0**64), jnp.full(64, np.finfo(np.float32).max)
+    if not np.isfinite(run(x, y)).all():
+        pytest.skip("This processor does not fuse a multiplication with an addition.")
+    trace = tv.trace(run, x, y)
+    assert np.array_equal(trace.result, run(x, y))
     assert trace.origin() is None
     assert "different result compiled than op by op" in str(trace)
 

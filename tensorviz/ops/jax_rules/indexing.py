@@ -16,6 +16,9 @@ __all__: list[str] = []
 
 Axes = Sequence[int]
 
+_PROMISES = "indices_are_sorted unique_indices"
+_UPDATING = f"{_PROMISES} update_jaxpr update_consts"
+
 
 def _box(site: Site, shape: Shape, starts: Sequence[Any], sizes: Axes) -> tuple[slice, ...]:
     """XLA moves a slice that sticks out until it fits."""
@@ -63,7 +66,7 @@ def _addresses(
     return np.where(inside, flat, -1)
 
 
-@primitive("gather:getitem")
+@primitive("gather:getitem", knows=f"{_PROMISES} slice_sizes fill_value")
 def _gather(
     site: Site, x: Any, indices: Any, *, dimension_numbers: Any, mode: Any, **_: Any
 ) -> Any:
@@ -77,7 +80,10 @@ def _targets(site: Site, indices: Any, updates: Any, numbers: Any, mode: Any) ->
     return _addresses(site.shape, site.shape_of(updates), site.array(indices), numbers, clip)
 
 
-@primitive("scatter-add:sum scatter-sub:sum scatter-mul:prod scatter-max:max scatter-min:min")
+@primitive(
+    "scatter-add:sum scatter-sub:sum scatter-mul:prod scatter-max:max scatter-min:min",
+    knows=_UPDATING,
+)
 def _accumulate(
     site: Site, x: Any, indices: Any, updates: Any, *, dimension_numbers: Any, mode: Any, **_: Any
 ) -> Wiring:
@@ -85,7 +91,7 @@ def _accumulate(
     return site.wire(Scatter(targets, site.shape), updates) | site.elementwise(x)
 
 
-@primitive("scatter:assign")
+@primitive("scatter:assign", knows=_UPDATING)
 def _scatter(
     site: Site,
     x: Any,

@@ -13,10 +13,8 @@ from tensorviz.ops.wiring import Wiring
 __all__: list[str] = []
 
 
-@primitive("""
-    reduce_sum:sum reduce_prod:prod reduce_max:max reduce_min:min reduce_and:all reduce_or:any
-    reduce_xor argmax argmin
-""")
+@primitive("reduce_sum:sum reduce_prod:prod reduce_max:max reduce_min:min")
+@primitive("reduce_and:all reduce_or:any reduce_xor argmax argmin", knows="index_dtype")
 def _reduce(site: Site, x: Any, *, axes: Sequence[int], **_: Any) -> Wiring:
     return site.wire(Reduction(site.shape_of(x), tuple(axes)), x)
 
@@ -26,7 +24,7 @@ def _cumulate(site: Site, x: Any, *, axis: int, reverse: bool) -> Wiring:
     return site.wire(Scan(site.shape_of(x), axis, reverse), x)
 
 
-@primitive("fft")
+@primitive("fft", knows="fft_type")
 def _fft(site: Site, x: Any, *, fft_lengths: Sequence[int], **_: Any) -> Wiring:
     return site.wire(Lanes(site.shape_of(x), tuple(range(-len(fft_lengths), 0)), site.shape), x)
 
@@ -47,7 +45,12 @@ def _sort(site: Site, *operands: Any, dimension: int, num_keys: int, is_stable: 
     return site.move(lambda x: np.take_along_axis(x, order, dimension), operands[site.output])
 
 
-@primitive("top_k approx_top_k:top_k", reads=True)
+@primitive("top_k", knows="k is_stable", reads=True)
+@primitive(
+    "approx_top_k:top_k",
+    knows="k is_max_k recall_target aggregate_to_topk reduction_input_size_override",
+    reads=True,
+)
 def _top(
     site: Site, x: Any, *, axis: int = -1, reduction_dimension: Any = None, **_: Any
 ) -> Wiring:

@@ -28,26 +28,32 @@ def _triangle(site: Site, a: Any, lower: bool, diagonal: bool = True) -> Any:
     return mask if lower else mask.T
 
 
-@primitive("""
-    lu qr geqrf geqp3 householder_product ormqr svd eig schur hessenberg cholesky_update
-""")
+@primitive("lu geqrf householder_product hessenberg cholesky_update")
+@primitive("qr geqp3 ormqr", knows="full_matrices pivoting use_magma left transpose")
+@primitive("svd", knows="algorithm compute_uv full_matrices subset_by_index")
+@primitive("schur", knows="compute_schur_vectors select_callable sort_eig_vals")
+@primitive(
+    "eig",
+    knows="compute_left_eigenvectors compute_right_eigenvectors "
+    "enable_eigvec_derivs implementation",
+)
 def _factorise(site: Site, *operands: Any, **_: Any) -> Wiring:
     return site.wire(_per_matrix(site, *operands), *operands)
 
 
-@primitive("tridiagonal_solve lu_pivots_to_permutation")
+@primitive("tridiagonal_solve lu_pivots_to_permutation", knows="perturb_singular permutation_size")
 def _from_diagonals(site: Site, *operands: Any, **_: Any) -> Wiring:
     return site.wire(_per_matrix(site, *operands, rank=1), *operands)
 
 
-@primitive("cholesky eigh tridiagonal")
+@primitive("cholesky eigh tridiagonal", knows="algorithm sort_eigenvalues subset_by_index")
 def _from_triangle(site: Site, a: Any, *, lower: bool = True, **_: Any) -> Wiring:
     wiring = site.wire(Masked(_per_matrix(site, a), [_triangle(site, a, lower)]), a)
     # The kernel works in place, and may leave the other triangle as it was.
     return wiring | site.elementwise(a) if site.shape == site.shape_of(a) else wiring
 
 
-@primitive("triangular_solve")
+@primitive("triangular_solve", knows="left_side lower transpose_a conjugate_a unit_diagonal")
 def _substitute(site: Site, a: Any, b: Any, **options: Any) -> Wiring:
     """Each unknown needs its own equation, and those that were solved before it."""
     left, turned = options["left_side"], options["transpose_a"]

@@ -19,13 +19,13 @@ def _index(site: Site, x: Any, axis: int, key: int | slice) -> Wiring:
     return site.wire(Indexing(site.shape_of(x), (*[slice(None)] * axis, key)), x)
 
 
-@primitive("broadcast_in_dim:broadcast_to")
+@primitive("broadcast_in_dim:broadcast_to", knows="shape")
 def _broadcast(site: Site, x: Any, *, broadcast_dimensions: Axes, **_: Any) -> Wiring:
     axes = range(len(site.shape))
     return site.wire(Labelled([broadcast_dimensions], [site.shape_of(x)], axes, site.shape), x)
 
 
-@primitive("reshape")
+@primitive("reshape", knows="new_sizes")
 def _reshape(site: Site, x: Any, *, dimensions: Axes | None, **_: Any) -> Wiring:
     if dimensions is None:
         return site.wire(Reshape(site.shape_of(x), site.shape), x)
@@ -33,7 +33,7 @@ def _reshape(site: Site, x: Any, *, dimensions: Axes | None, **_: Any) -> Wiring
     return site.wire(Composed(Reshape(turned.shape, site.shape), [turned]), x)
 
 
-@primitive("squeeze")
+@primitive("squeeze", knows="dimensions")
 def _squeeze(site: Site, x: Any, **_: Any) -> Wiring:
     return site.wire(Reshape(site.shape_of(x), site.shape), x)
 

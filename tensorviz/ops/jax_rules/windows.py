@@ -26,6 +26,12 @@ __all__: list[str] = []
 
 Axes = Sequence[int]
 
+_CONVOLVING = """
+    dimension_numbers window_strides padding lhs_dilation rhs_dilation feature_group_count
+    batch_group_count
+"""
+_POOLING = "window_dimensions window_strides padding base_dilation window_dilation select_prim"
+
 
 def _laid_out(shape: Shape, axes: Axes) -> tuple[Shape, Family | None]:
     """Give a tensor's shape with its axes in this order, and the move that puts them so."""
@@ -33,7 +39,7 @@ def _laid_out(shape: Shape, axes: Axes) -> tuple[Shape, Family | None]:
     return turned.shape, None if list(axes) == sorted(axes) else turned
 
 
-@primitive("conv_general_dilated:convolve")
+@primitive("conv_general_dilated:convolve", knows=_CONVOLVING)
 def _convolve(site: Site, x: Any, w: Any, **options: Any) -> Wiring:
     x_axes, w_axes, result_axes = options["dimension_numbers"]
     shape, x_move = _laid_out(site.shape_of(x), x_axes)
@@ -69,7 +75,7 @@ def _convolve(site: Site, x: Any, w: Any, **options: Any) -> Wiring:
     return wiring | site.wire(Masked(leak, [bad], spoiled), x)
 
 
-@primitive("reduce_window_sum:sum reduce_window_max:max_pool reduce_window_min:min")
+@primitive("reduce_window_sum:sum reduce_window_max:max_pool reduce_window_min:min", knows=_POOLING)
 def _pool(site: Site, x: Any, **options: Any) -> Wiring:
     windows = Windows(
         site.shape_of(x),
@@ -107,12 +113,12 @@ def _winners(x: NDArray[Any], options: dict[str, Any]) -> NDArray[np.int64]:
     return np.asarray(winners, np.int64)
 
 
-@primitive("select_and_scatter_add:sum", reads=True)
+@primitive("select_and_scatter_add:sum", knows=_POOLING, reads=True)
 def _unpool(site: Site, gradient: Any, x: Any, **options: Any) -> Wiring:
     return site.wire(Scatter(_winners(site.array(x), options), site.shape), gradient)
 
 
-@primitive("select_and_gather_add", reads=True)
+@primitive("select_and_gather_add", knows=_POOLING, reads=True)
 def _pool_alike(site: Site, tangent: Any, x: Any, **options: Any) -> Wiring:
     winners = _winners(site.array(x), options)
     return site.move(lambda tangent: np.append(tangent, 0)[winners], tangent)

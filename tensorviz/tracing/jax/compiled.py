@@ -19,7 +19,8 @@ from tensorviz.core.dtypes import float_info
 from tensorviz.core.errors import TensorvizError
 from tensorviz.core.probes import peak
 from tensorviz.tracing.jax.arrays import ARRAY, JaxArrays
-from tensorviz.tracing.jax.interpreter import OPENED, Interpreter
+from tensorviz.tracing.jax.interpreter import Interpreter
+from tensorviz.tracing.jax.opening import OPENED
 from tensorviz.tracing.jax.primitives import Primitives
 from tensorviz.tracing.jax.sites import Site, Sites
 from tensorviz.tracing.jax.steps import CompiledStep
@@ -33,6 +34,8 @@ Params = Mapping[str, Any]
 _NOTABLE_SHARE = 0.01
 # XLA has nothing to fuse or reorder among these.
 _EXACT = frozenset({"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "select_n"})
+# How JAX marks its own small functions: with a bool at first, and later with an enum.
+_INLINED = ("True", "Inline.JAX_EARLY")
 
 
 class _Nature(NamedTuple):
@@ -171,7 +174,7 @@ def _only_retypes(equation: Any) -> bool:
 def _stands_in(results: Sequence[Any], params: Params) -> bool:
     """Tell whether results are the very arrays that one of JAX's small functions would give."""
     return (
-        params["inline"]
+        str(params["inline"]) in _INLINED
         and True not in params["donated_invars"]
         and params["out_shardings"].count(UNSPECIFIED) == len(results)
         and all(map(_is_of, results, params["jaxpr"].out_avals))

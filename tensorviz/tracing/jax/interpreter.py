@@ -13,22 +13,16 @@ from jax.extend.core import ClosedJaxpr, Literal
 
 from tensorviz.ops.call import Operand
 from tensorviz.tracing.jax.arrays import ARRAY, JaxArrays
+from tensorviz.tracing.jax.opening import opens
 from tensorviz.tracing.jax.primitives import Primitives
 from tensorviz.tracing.jax.sites import Mode, Site, Sites
 from tensorviz.tracing.jax.steps import PrimitiveStep
 
-__all__ = ["OPENED", "Interpreter"]
+__all__ = ["Interpreter"]
 
 Arrays = Sequence[Any]
 Params = Mapping[str, Any]
 
-# The primitives that only call a jaxpr, and the parameter that holds it.
-_CALLS = {
-    **dict.fromkeys(("jit", "remat2", "eval_jaxpr", "composite"), "jaxpr"),
-    **dict.fromkeys(("call", "closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
-    "custom_vmap_call": "call",
-}
-OPENED = frozenset({*_CALLS, "scan", "while", "cond", "custom_linear_solve"})
 _CONVERTING = (lax.convert_element_type_p.name, "stage")
 
 
@@ -63,9 +57,10 @@ class Interpreter:
         }
 
     def run(self, primitive: Any, args: Arrays, params: Params, site: Site) -> Arrays:
-        """Run the insides of a primitive that is one of `OPENED`."""
-        if primitive.name in _CALLS:
-            return self._call(params[_CALLS[primitive.name]], args, site)
+        """Run the insides of a primitive for which `opens` holds."""
+        if primitive.name not in self._flows:
+            jaxpr = params.get("jaxpr") or params.get("call_jaxpr") or params["call"]
+            return self._call(jaxpr, args, site)
         turn = self._primitives.turn
         try:
             return self._flows[primitive.name](list(args), site, **params)
@@ -82,7 +77,7 @@ class Interpreter:
         slots = [*args, *slots[len(args) :]]
         for primitive, params, site, reads, writes, frees in lines:
             given, site = [slots[slot] for slot in reads], site.over(outer)
-            if primitive.name in OPENED:
+            if opens(primitive, params):
                 made = self.run(primitive, given, params, site)
             elif primitive.name in _CONVERTING and (x := self._as_is(given[0], params, site)):
                 made = x
@@ -113,7 +108,10 @@ class Interpreter:
     def _scan(
         self, args: list[Any], site: Site, *, jaxpr: Any, length: int, reverse: bool, **params: Any
     ) -> Arrays:
-        fixed, carried = params["num_consts"], params["num_carry"]
+        if "ft_in" in params:
+            fixed, carried, _ = map(len, params["ft_in"].unpack())
+        else:  # JAX 0.10
+            fixed, carried = params["num_consts"], params["num_carry"]
         constants, carry, xs = args[:fixed], args[fixed:][:carried], args[fixed + carried :]
         avals = jaxpr.out_avals[carried:]
         columns: list[list[Any]] = [[] for _ in avals]

@@ -10,6 +10,7 @@ from jax.extend.core import jaxprs_in_params
 from tensorviz.ops import has_rule
 from tensorviz.tracing.jax.arrays import ARRAY, JaxArrays
 from tensorviz.tracing.jax.attempts import Attempt
+from tensorviz.tracing.jax.rewriting import Rewrites
 from tensorviz.tracing.jax.selecting import Selections
 from tensorviz.tracing.jax.sites import Site
 from tensorviz.tracing.jax.steps import PrimitiveStep, Turn
@@ -29,6 +30,7 @@ class Primitives:
         self._recorder = recorder
         self._arrays = arrays
         self._selections = Selections()
+        self._rewrites = Rewrites()
 
     def run(
         self,
@@ -102,4 +104,5 @@ class Primitives:
             for x, value in zip(made, step.outputs, strict=True):
                 arrays.bind(x, value)
             self._selections.note(step)
+            self._rewrites.note(step)
         recorder.settle(step)

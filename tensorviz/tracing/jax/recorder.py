@@ -22,7 +22,7 @@ from tensorviz.tracing.jax.arrays import ARRAY, JaxArrays
 from tensorviz.tracing.jax.attempts import Attempt
 from tensorviz.tracing.jax.compiled import CompiledCalls
 from tensorviz.tracing.jax.crossing import is_jax
-from tensorviz.tracing.jax.interpreter import OPENED
+from tensorviz.tracing.jax.opening import opens
 from tensorviz.tracing.jax.primitives import Primitives
 from tensorviz.tracing.jax.shortcuts import Shortcuts
 from tensorviz.tracing.jax.sites import Mode, Site, Sites
@@ -146,7 +146,7 @@ class JaxRecorder(Framework):
         site = site if site.place else site.over(self._latest)
         self._busy = True
         try:
-            if primitive.name in OPENED:
+            if opens(primitive, params):
                 results: Sequence[Any] = self._compiled.run(primitive, args, params, site)
             else:
                 results = self._primitives.run(primitive, args, params, site)
