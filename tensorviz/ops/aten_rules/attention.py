@@ -81,7 +81,7 @@ def _attention(site: Site, query: Any, key: Any, value: Any, *_: Any, **__: Any)
         nan = site.call.outputs[0].where("nan")
         if (partly := nan.any(axis=-1, keepdims=True) & ~nan.all(axis=-1, keepdims=True)).any():
             parts = [
-                part._replace(relation=Masked(part.relation, output=~partly))
+                part._replace(relation=Masked(part.relation, output=np.asarray(~partly)))
                 for part in wiring.parts
             ]
             wiring = Wiring(site.call, site.shape, parts)

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from tensorviz.core.text import count_text
 from tensorviz.ops.aten_rules.attention import mask_and_causality
 from tensorviz.ops.call import Diagnosis, Operand
 from tensorviz.ops.causes.arithmetic import FOLLOW_INF
 from tensorviz.ops.causes.evidence import CAUSES, Evidence, Scalar, explains
-from tensorviz.ops.causes.wording import count, largest, limits, number, place, widen
+from tensorviz.ops.causes.wording import largest, limits, number, place, widen
 from tensorviz.ops.site import Site
 
 __all__: list[str] = []
@@ -60,7 +61,7 @@ def _no_labels(e: Evidence) -> Diagnosis | None:
         cause = "The batch is empty, so the mean loss is 0 / 0."
     elif (labels == ignored).all():
         cause = (
-            f"Every one of the {count(labels.size, 'label')} is the ignore_index, {ignored}, so "
+            f"Every one of the {count_text(labels.size, 'label')} is the ignore_index, {ignored}, so "
             "the mean loss over those that count is 0 / 0."
         )
     elif e.call.args[2] is not None and not e.columns[-1].sum():
@@ -89,8 +90,8 @@ def _no_alignment(e: Evidence) -> Diagnosis | None:
         return None
     frames, length = (Site(e.call).array(x).ravel()[e.index[0]] for x in e.call.args[2:4])
     return e.say(
-        f"No alignment fits a target of {count(length, 'label')}, with a blank between repeats, "
-        f"into {count(frames, 'frame')}, so its probability is 0 and the loss is inf.",
+        f"No alignment fits a target of {count_text(length, 'label')}, with a blank between repeats, "
+        f"into {count_text(frames, 'frame')}, so its probability is 0 and the loss is inf.",
         "Leave such samples out, downsample less, or pass zero_infinity=True.",
     )
 

@@ -29,6 +29,7 @@ Keywords = Mapping[str, Any]
 
 _Tensor = torch.Tensor
 _DETACH = torch.ops.aten.detach.default  # It is how a gradient is stored.
+_STORING = torch._C._functions.AccumulateGrad
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _CONSTANTS = frozenset(
     {int, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format}
@@ -82,14 +83,14 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         # The views inside a derivative or a layer are half of all ops, and tell the user nothing.
         # They get no step: the op that uses one reads it off the memory.
         caller, views = sys._getframe().f_back, schema.role == "views" and not schema.reshapes
-        if views and func is not _DETACH and self._whereabouts.is_engine(caller):
+        if views and self._whereabouts.is_engine(caller):
+            if func is _DETACH and type(torch._C._current_autograd_node()) is _STORING:
+                self._note_gradient(self._memories.behind(args[0]))
             return func._op(*args, **kwargs)
         self._before()
         with self._lock:
             where = self._whereabouts.find(caller)
             if views and where.inner and self._memories.covers(args[0]):
-                if where.node == _ACCUMULATING:
-                    self._note_gradient(self._memories.behind(args[0]))
                 return func._op(*args, **kwargs)
             if schema.role == "exports":
                 self._crossings.exported = self._tensors.value(args[0], where.place)
@@ -205,8 +206,8 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             flows = flows or getattr(value, "gradient", False)
         for value in step.outputs if flows else ():
             value.gradient = True  # type: ignore[attr-defined]
-        if step.node == _ACCUMULATING and (stored := step.outputs or step.inputs):
-            self._note_gradient(stored[0])
+        if step.node == _ACCUMULATING and step.outputs:
+            self._note_gradient(step.outputs[0])
 
     def _note_gradient(self, value: Value | None) -> None:
         """Count a parameter's latest gradient as left behind, even if its model dies."""

@@ -100,7 +100,7 @@ class TorchValue(Value):
             return super().weight
         if self.borrows and self.depth:
             return max(min(self.nbytes, int(self.data.nbytes())), _LIGHTEST_VIEW)
-        return self.nbytes
+        return int(self.nbytes)
 
     def fills(self, storage: Any) -> bool:
         """Tell whether its elements are all that the storage holds."""
