@@ -13,6 +13,7 @@ from tensorviz.core.kinds import unmask
 
 __all__ = [
     "bytes_text",
+    "count_text",
     "element_text",
     "exact_text",
     "exact_texts",
@@ -84,6 +85,11 @@ def short_text(number: Number, digits: int = 3) -> str:
         return np.format_float_scientific(number, digits - 1, trim="-")
     number = float(number) + 0.0
     return f"{number:.0f}" if 10**digits - 0.5 <= abs(number) < 1e6 else f"{number:.{digits}g}"
+
+
+def count_text(count: int, noun: str) -> str:
+    """Write a total such as `1 step`, `4096 values` or `81,912,576 elements`."""
+    return f"{count:{',' * (count >= 10_000)}} {noun}{'s' * (count != 1)}"
 
 
 def bytes_text(count: int) -> str:

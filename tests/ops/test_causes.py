@@ -178,6 +178,17 @@ def test_without_values_there_is_still_an_answer():
         ("sum", (a(),), "no values"),
         ("linalg.norm", (a(1e-200),), "underflow"),
         ("ufunc.expit", (a(40),), "rounds to exactly 1"),
+        ("sum", (a(0),), "sum is 0 because its only value is zero."),
+        ("sum", (a(2, -2),), "its 2 values cancel"),
+        ("prod", (a(1e-200, 1e-200, 1e300),), "a partial product is too small"),
+        ("multiply", (half(6e4), 1e-8), "1e-08 is itself below the smallest float16"),
+        ("scipy.special.softmax", (a(-900, -inf, 0),), "underflows to 0"),
+        ("scipy.special.softmax", (a(-inf, -900, 0),), None),
+        ("fft.fftfreq", (8,), None),
+        ("fft.rfftfreq", (8, 0.5), None),
+        ("trapezoid", (a(1, 2), a(3, 3)), None),
+        ("linalg.norm", (a(0, 5), -inf), None),
+        ("divide", (half(1000), 1e6), None),
         ("multiply", (a(0), a(3)), None),
         ("multiply", (a(100, dtype="i2"),) * 2, None),
         ("subtract", (a(3), a(2)), None),
@@ -190,6 +201,44 @@ def test_remarks(name, args, words):
     call = called(name, *args)
     found = remark(call, (0,) * len(call.outputs[0].shape))
     assert found is None if words is None else words in found.cause
+
+
+def claimed(name, result, *operands):
+    """Make up a call, as an op would be that shares a meaning but computes something else."""
+    args = tuple(map(Operand, range(len(operands))))
+    return Call(f"numpy.{name}", args, {}, [*map(Held, operands)], [Held(result)])
+
+
+@pytest.mark.parametrize(
+    "name",
+    names("reciprocal square exp exp2 cumsum cumprod add subtract multiply divide power"),
+)
+def test_a_zero_that_the_numbers_do_not_explain_gets_no_remark(name):
+    binary = getattr(getattr(np, name), "nin", 1) == 2
+    assert remark(claimed(name, a(0), *[a(3), a(2)][: 1 + binary]), (0,)) is None
+
+
+def test_a_flushed_subnormal_is_not_said_to_be_below_the_smallest_float():
+    found = remark(claimed("exp", a(0, dtype="f4"), a(-100, dtype="f4")), (0,))
+    assert "below the smallest normal float32, 1.2e-38" in found.cause
+
+
+def test_an_update_in_place_keeps_its_operands_in_order():
+    args = (Operand(0), [0], Operand(1))
+    call = Call("numpy.divide.at", args, {}, [Held(a(3)), Held(a(0))], [Held(a(inf))])
+    assert diagnose(call, (0,)).cause.startswith("3 / 0 is inf")
+
+
+def test_a_saturated_sigmoid_is_sent_to_its_logits():
+    assert "-logaddexp(0, z)" in remark(called("subtract", 1, a(1)), (0,)).hint
+    assert "-logaddexp(0, -z)" in remark(called("divide", 1, a(inf)), (0,)).hint
+    assert "logits" not in remark(called("subtract", a(1), a(1)), (0,)).hint
+    assert "logits" not in remark(called("divide", 7, a(inf)), (0,)).hint
+
+
+def test_one_product_is_not_called_a_sum():
+    assert diagnose(called("dot", a(1e200), a(1e200)), ()).cause.startswith("The product 1e+200 *")
+    assert "sum" not in diagnose(called("dot", a(0), a(inf)), ()).cause
 
 
 UNARY = names(

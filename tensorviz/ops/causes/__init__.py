@@ -1,6 +1,6 @@
 """Why an op gave NaN or Inf, in words and numbers. Importing registers the built-in causes."""
 
-from tensorviz.ops.causes import accumulations, arithmetic, data, domains, remarks
+from tensorviz.ops.causes import accumulations, arithmetic, data, domains, remarks, underflows
 from tensorviz.ops.causes.diagnosing import diagnose, remark
 from tensorviz.ops.causes.evidence import Evidence, Scalar, explains, notices
 from tensorviz.ops.causes.wording import number
@@ -18,4 +18,5 @@ __all__ = [
     "number",
     "remark",
     "remarks",
+    "underflows",
 ]

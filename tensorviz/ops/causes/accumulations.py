@@ -118,7 +118,7 @@ def _sum_of_products(e: Evidence) -> Diagnosis | None:
         suspect = Scalar(columns[slot, row], None if position is None else (position, index))
         return " * ".join(map(number, columns[:, row])), suspect
 
-    start = f"In this sum of {count(len(terms), 'product')}"
+    start = f"In this sum of {count(len(terms), 'product')}" if len(terms) > 1 else "Here"
     if (undefined := np.isnan(terms) & infinite).any():
         term, suspect = blame(undefined.argmax())
         hint = "A zero weight does not remove an Inf: prevent the Inf, or select with where first."
@@ -131,7 +131,8 @@ def _sum_of_products(e: Evidence) -> Diagnosis | None:
         return None
     term, suspect = blame(np.abs(terms).argmax())
     both = ", in both directions, and inf - inf is NaN" if e.nan else ""
-    cause = f"{start}, as large as {term}, the total overflows {largest(e.dtype)}{both}."
+    what = f"{start}, as large as {term}, the total" if len(terms) > 1 else f"The product {term}"
+    cause = f"{what} overflows {largest(e.dtype)}{both}."
     return e.say(cause, widen(e.dtype), suspect)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from tensorviz.ops.call import Diagnosis
 from tensorviz.ops.causes.evidence import Evidence, Scalar, explains
-from tensorviz.ops.causes.wording import is_float, largest, limits, magnitude, number, widen
+from tensorviz.ops.causes.wording import count, is_float, largest, limits, magnitude, number, widen
 
-__all__ = ["FOLLOW_INF", "SIGNS", "formula", "in_general", "is_zero"]
+__all__ = ["FOLLOW_INF", "SIGNS", "described", "formula", "in_general", "is_zero"]
 
 SIGNS = {
     "add": "+",
@@ -45,6 +45,12 @@ def formula(e: Evidence, scalars: list[Scalar]) -> str:
         return f"{e.meaning}({', '.join(words)})"
     left = _enclosed(words[0]) if SIGNS[e.meaning] == "**" else words[0]
     return f"{left} {SIGNS[e.meaning]} {_enclosed(words[1])}"
+
+
+def described(e: Evidence) -> str:
+    """Write the op with its values, or with their number if there are more than two."""
+    scalars = e.scalars(e.size) if e.size <= 2 else None
+    return formula(e, scalars) if scalars else f"{e.name} of {count(e.size, 'value')}"
 
 
 def _enclosed(word: str) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorviz.ops.call import Diagnosis
 from tensorviz.ops.causes.evidence import Evidence, explains
-from tensorviz.ops.causes.wording import number, place
+from tensorviz.ops.causes.wording import count, number, place
 from tensorviz.ops.site import leaves
 
 __all__ = ["from_nowhere", "passed_on", "written"]
@@ -99,4 +99,4 @@ def _where(e: Evidence) -> str:
     if not e.index:
         return ""
     like = e.tensor.where("nan" if e.nan else "inf")
-    return f" at {place(e.index)} ({np.count_nonzero(like)} of {like.size} elements)"
+    return f" at {place(e.index)} ({np.count_nonzero(like)} of {count(like.size, 'element')})"

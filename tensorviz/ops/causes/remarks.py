@@ -1,4 +1,4 @@
-"""Remarks on finite values that lead to trouble later: wraps, underflows and cancellations."""
+"""Remarks on finite values that lead to trouble later: wraps, cancellations and saturation."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorviz.ops.call import Diagnosis
 from tensorviz.ops.causes.accumulations import factors
-from tensorviz.ops.causes.arithmetic import FOLLOW_INF, formula, is_zero
+from tensorviz.ops.causes.arithmetic import described, formula
 from tensorviz.ops.causes.evidence import Evidence, notices
 from tensorviz.ops.causes.wording import count, is_float, limits, number
 
@@ -37,11 +37,6 @@ _EXACT: dict[str, tuple[int | None, Callable[[list[int]], int | None]]] = {
 }
 
 
-def _described(e: Evidence) -> str:
-    scalars = e.scalars(e.size) if e.size <= 2 else None
-    return formula(e, scalars) if scalars else f"{e.name} of {count(e.size, 'value')}"
-
-
 def _wrapped(e: Evidence, what: str, exact: int | None) -> Diagnosis | None:
     span = np.iinfo(e.dtype)
     if exact is None or span.min <= exact <= span.max or (exact - int(e.result)) % 2**span.bits:
@@ -64,7 +59,7 @@ def _integer_wraps(e: Evidence) -> Diagnosis | None:
         or e.first(lambda x: ~np.isfinite(x))
     ):
         return None
-    return _wrapped(e, _described(e), exact([int(x) for values in e.columns for x in values]))
+    return _wrapped(e, described(e), exact([int(x) for values in e.columns for x in values]))
 
 
 @notices("matmul", "convolve")
@@ -86,35 +81,17 @@ def _cast_loses(e: Evidence) -> Diagnosis | None:
         cause = f"{x} has no {e.dtype.name} value, so the cast made it an arbitrary {e.result}."
         return e.say(cause, "Replace NaN and Inf before casting to integers.", x)
     if not span.min <= int(x.value.real) <= span.max:
+        wraps = (int(x.value.real) - int(e.result)) % 2**span.bits == 0
         return e.say(
-            f"{x} does not fit {e.dtype.name} ({span.min} to {span.max}), so the cast wrapped it "
-            f"around to {e.result}.",
+            f"{x} does not fit {e.dtype.name} ({span.min} to {span.max}), so the cast "
+            f"{'wrapped it around to' if wraps else 'made it'} {e.result}.",
             "Use a wider dtype, or clip before the cast.",
             x,
         )
-    if e.result == 0 and x.value != 0:
+    if e.result == 0 and 0 < abs(x.value.real) < 1:
         cause = f"The cast to {e.dtype.name} truncated {x} to 0."
         return e.say(cause, "Keep a float dtype, or scale and round first.", x)
     return None
-
-
-@notices("cast", "multiply", "divide", "square", "power", "exp", "exp2", "expit", "reciprocal")
-@notices("assign", "prod", "cumprod", "softmax")
-def _underflow(e: Evidence) -> Diagnosis | None:
-    if e.result != 0 or not is_float(e.dtype) or not e.size:
-        return None
-    if e.meaning != "softmax" and e.first(is_zero):
-        return None
-    what = f"The cast of {e.scalar(0, 0)}" if e.meaning in ("cast", "assign") else _described(e)
-    if infinite := e.first(np.isinf):
-        masked = e.meaning in ("softmax", "exp")
-        return None if masked else e.say(f"{what} is 0 because of the Inf.", FOLLOW_INF, infinite)
-    tiny = float(limits(e.dtype).smallest_subnormal)
-    return e.say(
-        f"{what} underflows to 0: the result is below the smallest {e.dtype.name}, {tiny:.2g}.",
-        "Work with logarithms (log_softmax, logsumexp), rescale, or use a wider dtype.",
-        e.biggest() if "exp" in e.meaning else e.scalar(0, int(np.abs(e.columns[0]).argmin())),
-    )
 
 
 @notices("add", "subtract", "diff")
@@ -125,16 +102,24 @@ def _cancellation(e: Evidence) -> Diagnosis | None:
     form = formula(e, pair)
     if not is_float(e.dtype):
         noise = 0.0
-    elif e.dtype.type(biggest.value) == 0:
+    elif e.result == 0 and e.dtype.type(biggest.value) == 0:
         hint = f"Use an epsilon of at least {float(limits(e.dtype).tiny):.2g}, or a wider dtype."
         return e.say(f"{form} is 0: {biggest} underflows to 0 in {e.dtype.name}.", hint, biggest)
     else:
         noise = _ROUNDING * float(limits(e.dtype).eps) * float(abs(biggest.value))
-    if e.result == 0:
-        cause = f"{form} is 0: the two values cancel exactly."
-        return e.say(cause, "Follow them back to see why they match.", pair[0])
-    if abs(e.result) > noise:
+    a, b = (complex(x.value) if is_float(e.dtype) else int(x.value) for x in pair)
+    exact = a + b if e.meaning == "add" else a - b
+    if max(abs(exact), abs(e.result)) > noise:
         return None
+    if e.result == exact == 0:
+        hint = "Follow them back to see why they match."
+        if is_float(e.dtype) and e.meaning == "subtract" and pair[0] == (1, None):
+            hint = (
+                "If the second 1 is a probability, such as a sigmoid, it has rounded to 1 in "
+                f"{e.dtype.name}: compute from the logits z, where log(1 - sigmoid(z)) is "
+                "-logaddexp(0, z). If not, follow it back."
+            )
+        return e.say(f"{form} is 0: the two values cancel exactly.", hint, pair[0])
     return e.say(
         f"{form} is {number(e.result)}: the values differ only in their last digits, and that "
         "cancellation leaves nothing but rounding error, even in the sign.",
@@ -165,13 +150,20 @@ def _zero_total(e: Evidence) -> Diagnosis | None:
         return e.say(f"{e.name} is 0 because there are no values to work on.", hint)
     nonzero = e.first(lambda x: x != 0)
     if nonzero is None:
-        return e.say(f"{_described(e)} is 0 because they are all zero.", hint, e.scalar(0, 0))
+        why = f"its {count(e.size, 'value')} are all" if e.size > 1 else "its only value is"
+        return e.say(f"{e.name} is 0 because {why} zero.", hint, e.scalar(0, 0))
+    values = np.concatenate([column.astype(np.complex128) for column in e.columns])
+    sizes = np.abs(values)
     if e.meaning == "norm":
+        # A distance is a norm too, and is 0 between equal points.
+        if not (is_float(e.dtype) and sizes.max() ** 2 < float(limits(e.dtype).tiny)):
+            return None
         cause = f"{e.name} is 0 because the squares of values like {nonzero} underflow."
         return e.say(cause, "Rescale the values, or use a wider dtype.", nonzero)
-    if e.meaning == "max":
+    eps = float(limits(e.dtype).eps) if is_float(e.dtype) else 0
+    if e.meaning == "max" or not abs(values.sum()) <= min(_ROUNDING * eps, 0.5) * sizes.sum():
         return None
-    return e.say(f"{_described(e)} is 0 because they cancel.", hint, nonzero)
+    return e.say(f"{e.name} is 0 because its {count(e.size, 'value')} cancel.", hint, nonzero)
 
 
 @notices("expit", "tanh", "erf")
@@ -181,6 +173,6 @@ def _saturation(e: Evidence) -> Diagnosis | None:
         return None
     return e.say(
         f"{formula(e, single)} rounds to exactly {number(e.result)} in {e.dtype.name}.",
-        "Work from the argument itself, as log_expit and losses on logits do.",
+        "Work from the argument itself, as logaddexp, log_expit and losses on logits do.",
         single[0],
     )

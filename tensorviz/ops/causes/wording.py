@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorviz.core.dtypes import float_info
+from tensorviz.core.text import count_text as count
 from tensorviz.ops.call import Index
 
 __all__ = ["count", "is_float", "largest", "limits", "magnitude", "number", "place", "widen"]
@@ -29,11 +30,6 @@ def magnitude(exact: Decimal) -> str:
     """Write a number that may be beyond the range of a float in three digits."""
     rounded = Context(prec=3, Emax=MAX_EMAX).normalize(exact)
     return f"{rounded:f}" if 1 <= abs(exact) < 10**6 else f"{rounded:g}"
-
-
-def count(n: int, noun: str) -> str:
-    """Write `1 value` or `3 values`."""
-    return f"{n} {noun}{'' if n == 1 else 's'}"
 
 
 def place(index: Index | list[Any]) -> str:

@@ -42,7 +42,7 @@ def _arange(site: Site, *args: Any, **options: Any) -> Wiring:
     return site.elementwise(*(number for number in used if number is not None))
 
 
-@rule(*functions("fftfreq rfftfreq", "numpy.fft"), meaning="reciprocal")
+@rule(*functions("fftfreq rfftfreq", "numpy.fft"))
 def _frequencies(site: Site, n: Any, d: Any = 1.0, device: Any = None) -> Wiring:
     return site.wire(Everything([site.shape_of(d)], site.shape), d)
 

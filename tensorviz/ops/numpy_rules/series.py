@@ -101,7 +101,7 @@ def _convolve(site: Site, a: Any, v: Any, mode: Any = None) -> Wiring:
     return site.wire(windows, a, v)
 
 
-@rule(*functions("trapezoid trapz"), meaning="sum")
+@rule(*functions("trapezoid trapz"))
 def _trapezoid(site: Site, y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Wiring | None:
     shape = site.shape_of(y)
     lanes = Reduction(shape, site.value(axis))
@@ -148,7 +148,7 @@ def _polyval(site: Site, p: Any, x: Any) -> Wiring | None:
     return site.elementwise(x) | site.wire(Everything([site.shape_of(p)], site.shape), p)
 
 
-@rule("numpy.vander", meaning="power")
+@rule("numpy.vander")
 def _vander(site: Site, x: Any, N: Any = None, increasing: Any = False) -> Wiring:
     powers = np.arange(site.shape[1])[:: 1 if site.value(increasing) else -1]
     column = Reshape(site.shape[:1], (site.shape[0], 1))

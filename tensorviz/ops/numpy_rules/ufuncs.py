@@ -22,7 +22,7 @@ from tensorviz.ops.families import (
 from tensorviz.ops.families.base import axes_of
 from tensorviz.ops.numpy_rules.reductions import fold, skips_nan, wire_chosen
 from tensorviz.ops.numpy_rules.spelling import name_of
-from tensorviz.ops.registry import rule
+from tensorviz.ops.registry import meaning, rule
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
@@ -125,25 +125,27 @@ def _at(site: Site, a: Any, indices: Any, b: Any = None) -> Wiring:
         return site.elementwise(a)
     targets = np.arange(prod(site.shape)).reshape(site.shape)[site.value(indices)]
     added = Composed(Scatter(targets, site.shape), [Elementwise([site.shape_of(b)], targets.shape)])
-    return site.wire(added, b) | site.elementwise(a)
+    old, given = site.elementwise(a), site.wire(added, b)
+    # Causes read the slots in order, which matters for `a[i] / b` but not for a sum.
+    return given | old if meaning(site.call.op) in _REDUCED.values() else old | given
 
 
 def _register(op: str, name: str, count: int | None) -> None:
     """Register a ufunc of `count` inputs and its methods. `name` is the one that it goes by."""
     skips = name in ("fmax", "fmin")
-    meaning = None if name == "*" else name
-    rule(op, meaning=meaning, reads=name == "heaviside")(partial(_call, count))
+    means = None if name == "*" else name
+    rule(op, meaning=means, reads=name == "heaviside")(partial(_call, count))
     if name not in _GATES:
-        rule(f"{op}.at", meaning=_REDUCED.get(name, meaning))(_at)
+        rule(f"{op}.at", meaning=_REDUCED.get(name, means))(_at)
     if count == 1 or (name in _GATES and not skips):
         return
-    reduced = _REDUCED.get(name, meaning)
+    reduced = _REDUCED.get(name, means)
     rule(f"{op}.reduce", meaning=reduced)(_reduce)
     rule(f"{op}.reduceat", meaning=reduced)(_reduceat)
-    scanned = f"cum{reduced}" if name in _REDUCED else meaning
+    scanned = f"cum{reduced}" if name in _REDUCED else means
     rule(f"{op}.accumulate", meaning=scanned)(_accumulate)
     if not skips:
-        rule(f"{op}.outer", meaning=meaning)(_outer)
+        rule(f"{op}.outer", meaning=means)(_outer)
 
 
 for _alias, _ufunc in vars(np).items():
