@@ -1,7 +1,7 @@
 """Which values the ends of a colour scale stand for, and the histogram shown beside it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,10 @@ class ColourRange:
     diverging: bool
     clipped: bool
     stretch: float = 1000.0
+
+    def from_zero(self) -> "ColourRange":
+        """Extend the scale to zero, so that depth of colour shows size with no colour bar."""
+        return replace(self, low=min(self.low, 0), high=max(self.high, 0))
 
     def place(self, values: Array, log: bool = False) -> Array:
         """Give each value's place on the scale, from 0 to 1. NaN stays NaN."""

@@ -18,6 +18,7 @@ from tensorviz.core.probes import any_in_block
 from tensorviz.core.resident import Resident
 from tensorviz.core.sparse import SparseSource
 from tensorviz.core.tally import Tally, tally_sparse
+from tensorviz.core.text import count_text
 
 __all__ = ["Locations", "check_limit", "first_indices", "locate", "locations_of"]
 
@@ -45,7 +46,7 @@ class Locations:
     def __repr__(self) -> str:
         if not self.count:
             return f"no element is {WORDS[self.what]}"
-        elements = "1 element" if self.count == 1 else f"{self.count} elements"
+        elements = count_text(self.count, "element")
         return f"{elements}: {'; '.join(map(str, self.findings))}"
 
 

@@ -105,7 +105,7 @@ def cells_of(
     values = np.asarray(real(unmask(array)[0]))
     has_value = flags & (ZERO | NONZERO) != 0
     values = np.where(has_value, values, np.zeros((), values.dtype))
-    colours = colours or colour_range(values[has_value])
+    colours = colours or colour_range(values[has_value]).from_zero()
     texts = texts or exact_texts(array)
     labels = None
     if len(texts) <= _MOST_LABELS:

@@ -16,7 +16,7 @@ from tensorviz.core.locate import locate
 from tensorviz.core.progress import each
 from tensorviz.core.source import Source
 from tensorviz.core.summary import Summary, summary
-from tensorviz.core.text import bytes_text, shape_text
+from tensorviz.core.text import bytes_text, count_text, shape_text
 from tensorviz.files.members import Archive, Other
 from tensorviz.widgets.background import Job, can_wait, for_a_widget
 from tensorviz.widgets.cells import KINDS
@@ -34,6 +34,7 @@ _BINS = 16
 _LINES_OF_TEXT = 200
 _LOCATED = 10
 _STILL_ROWS = 24
+_LONGEST_NAME, _LONGEST_SHAPE = 64, 32
 _BAD_KINDS: tuple[Kind, ...] = ("nan", "posinf", "neginf")
 _CHANGED = "The tensors have changed since they were shown. The table has been read again."
 
@@ -154,7 +155,7 @@ class Collection(Presenter):
         found = [about for row in self.rows if (about := row.summary or row.waiting)]
         elements = sum(about.size for about in found)
         size = bytes_text(sum(about.size * about.dtype.itemsize for about in found))
-        text = f"{len(found)} tensor{'s' * (len(found) != 1)} · {elements} elements · {size}"
+        text = f"{count_text(len(found), 'tensor')} · {count_text(elements, 'element')} · {size}"
         unreadable = sum(row.is_unreadable for row in self.rows)
         return text + f" · {unreadable} more could not be read" * bool(unreadable)
 
@@ -191,26 +192,30 @@ class Collection(Presenter):
 
         rows = self._worst_first()
         shown = rows[:_STILL_ROWS]
-        figure = new_figure(900, 72 + 18 * (len(shown) + (len(shown) < len(rows))))
+        paths = [shorten(row.path, _LONGEST_NAME) for row in shown]
+        shapes = [shape_text(row.summary.shape if row.summary else ()) for row in shown]
+        shapes = [shorten(shape.replace(" ", ""), _LONGEST_SHAPE) for shape in shapes]
+        left, middle = max([34, *map(len, paths)]) + 1, max([16, *map(len, shapes)])
+
+        def line(name: str, dtype: str, shape: str, *numbers: str) -> str:
+            return f"{name:<{left}}{dtype:<11}{shape:<{middle}}" + "".join(
+                f"{text:>10}" for text in numbers
+            )
+
+        width = 543 + 7 * (left + middle)
+        figure = new_figure(width, 72 + 18 * (len(shown) + (len(shown) < len(rows))))
         heading = f"{shorten(self.name, 40)}  {self.about()} · {self.verdict()}"
         write(figure, 14, 25, heading, weight="bold")
-        write(
-            figure,
-            14,
-            52,
-            _line("name", "dtype", "shape", "min", "max", "mean", "std"),
-            "muted",
-            11,
-        )
-        for number, row in enumerate(shown, 1):
-            path, y, found = shorten(row.path, 34), 52 + 18 * number, row.summary
+        columns = line("name", "dtype", "shape", "min", "max", "mean", "std")
+        write(figure, 14, 52, columns, "muted", 11)
+        for number, (row, path, shape) in enumerate(zip(shown, paths, shapes, strict=True), 1):
+            y, found = 52 + 18 * number, row.summary
             if found is None:
-                write(figure, 14, y, f"{path:<35}{shorten(row.note, 90)}", "muted", 11)
+                write(figure, 14, y, f"{path:<{left}}{shorten(row.note, 90)}", "muted", 11)
                 continue
             numbers = [shorten(text, 9) for _, text in statistics(found)] or [""] * 4
-            shape = shorten(shape_text(found.shape).replace(" ", ""), 16)
             bad = [f"{found.count(kind)} {WORDS[kind]}" for kind in _BAD_KINDS if found.count(kind)]
-            text = _line(path, shorten(found.dtype_name, 10), shape, *numbers)
+            text = line(path, shorten(found.dtype_name, 10), shape, *numbers)
             colour = ("ink", "warn-ink", "alarm-ink")[row.severity]
             write(figure, 14, y, f"{text}  {shorten(', '.join(bad), 28)}", colour, 11)
         if len(shown) < len(rows):
@@ -264,10 +269,6 @@ class Collection(Presenter):
 def weights_of(model: Any, *, name: str | None = None) -> Collection:
     """Present the constant tensors of a TFLite model."""
     return Collection(model.weights, name=name or model.name)
-
-
-def _line(name: str, dtype: str, shape: str, *numbers: str) -> str:
-    return f"{name:<35}{dtype:<11}{shape:<16}" + "".join(f"{text:>10}" for text in numbers)
 
 
 def _alike(old: Summary, new: Summary) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 import traitlets
 
+from tensorviz.core.errors import BadValueError
 from tensorviz.tracing.trace import Trace
 from tensorviz.widgets.base import Widget
 from tensorviz.widgets.lesson.lesson import Lesson, check_predict
@@ -18,7 +19,7 @@ class Explainer(Widget[Lesson]):
     """A trace as a lesson: point at any element, and see where it came from.
 
     It opens on the step that raised, or else on a broadcast that looks like an accident, or else
-    on the first step.
+    on the first op that takes a tensor.
 
     Parameters
     ----------
@@ -65,7 +66,14 @@ class Explainer(Widget[Lesson]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the lesson as one HTML file, which works with no kernel and no network."""
-        Path(path).write_text(self.presenter.html(), "utf-8")
+        file = Path(path)
+        if file.suffix.lower() not in (".html", ".htm"):
+            raise BadValueError(
+                f"Cannot save a lesson as {file.name!r}: it is a web page, so give a name that "
+                "ends in .html. For a PDF, SVG or PNG of one step, use "
+                "tv.plot(explainer).savefig(path)."
+            )
+        file.write_text(self.presenter.html(), "utf-8")
 
     @traitlets.validate("step")
     def _check_step(self, proposal: Any) -> int:

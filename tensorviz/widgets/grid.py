@@ -100,8 +100,8 @@ def grid_of(
 ) -> Grid:
     """Read the window of any tensor that holds the element `around`.
 
-    `most` limits the positions shown of the last axes; earlier axes show one. The colours span
-    the window's values unless given.
+    `most` limits the positions shown of the last axes; earlier axes show one. The colours run
+    from zero to the window's values unless given.
     """
     source = adapt(x)
     limits = [*[1] * source.ndim, *most][len(most) :] if source.ndim else []

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorviz.core.errors import BadIndexError, BadTypeError, BadValueError, NotKeptError
 from tensorviz.core.indexing import format_index, parse_index
+from tensorviz.core.text import count_text
 from tensorviz.ops.call import Index
 from tensorviz.tracing.origin import Hop, Origin
 from tensorviz.tracing.steps import Step, check_index
@@ -198,7 +199,8 @@ class Investigation(Presenter):
         if isinstance(step, bool) or not isinstance(step, Integral):
             raise BadTypeError(f"A step is given by its number, not by {step!r}.")
         if not -self.count <= int(step) < self.count:
-            raise BadIndexError(f"There is no step {step}: the trace has {self.count} steps.")
+            steps = count_text(self.count, "step")
+            raise BadIndexError(f"There is no step {step}: the trace has {steps}.")
         number = int(step) % self.count
         if number in self.trail.numbers:
             self.to_hop(self.trail.numbers[number])

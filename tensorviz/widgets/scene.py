@@ -231,7 +231,8 @@ def _grid(numbers: NDArray[Any], centre: Index | None, most: Sequence[int]) -> G
     grid = grid_of(numbers, centre, most)
     spans = (slice(first, first + size) for first, size in zip(grid.start, grid.size, strict=True))
     window: Any = (*spans, ...)
-    return grid_of(numbers, centre, most, colour_range(summary(numbers[window]), robust=False))
+    colours = colour_range(summary(numbers[window]), robust=False)
+    return grid_of(numbers, centre, most, colours.from_zero())
 
 
 def _describe(pane: Pane, outlines: list[Index]) -> Json:

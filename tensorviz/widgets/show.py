@@ -1,12 +1,14 @@
 """`show` and `plot`, and the table that says which presenter takes which object."""
 
 import contextlib
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensorviz.core.adapters import is_tensor
+from tensorviz.core.errors import BadTypeError
 from tensorviz.widgets.background import for_a_widget
 from tensorviz.widgets.lifetime import notebook_shell
 from tensorviz.widgets.naming import argument_name
@@ -85,6 +87,12 @@ def plot(obj: object, names: Sequence[str | None] | None = None, **options: Any)
 
 def present(obj: object, **options: Any) -> Presenter:
     """Make the presenter that suits an object."""
+    if isinstance(obj, str | os.PathLike):
+        given = f"{os.fspath(obj)!r:.200}"
+        raise BadTypeError(
+            f"Cannot show {given}: it is a string or a path, not a tensor. "
+            f"To look inside a file, use tv.show(tv.load({given}))."
+        )
     suited = (maker for kind, maker in _PRESENTERS.items() if _is_instance(obj, kind))
     make = pkgutil.resolve_name(next(suited, None) or (_VIEWER if is_tensor(obj) else _COLLECTION))
     presenter: Presenter = build(make, obj, options)

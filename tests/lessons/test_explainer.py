@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import tensorviz as tv
-from tests.lessons.teaching import BIAS, A, B, dense, failing, traced
+from tensorviz.widgets.lesson.lesson import Lesson
+from tests.lessons.teaching import BIAS, A, B, dense, failing, formula, scene_of, traced
 
 
 @pytest.fixture
@@ -105,3 +106,26 @@ def test_the_manual_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(script))["lesson"].close()
     assert {"dense.html", "bias.svg", "product.png"} < {path.name for path in tmp_path.iterdir()}
+
+
+def test_a_lesson_opens_past_its_literals():
+    def doubled():
+        return np.array([[0.0, 1], [2, 3]]) * np.ones(2)
+
+    trace = traced(doubled)
+    assert trace.steps[Lesson(trace).number].op == "multiply"
+    assert formula(scene_of(trace, 0), 1, 0).endswith("[1, 0] = 2")
+    assert formula(scene_of(trace, 0), 1, 0).count("=") == 1
+    assert Lesson(traced(lambda: np.ones(2))).number == 0
+
+
+@pytest.mark.parametrize("name", ["lesson.pdf", "lesson"])
+def test_a_lesson_is_saved_only_as_html(explainer, tmp_path, name):
+    with pytest.raises(ValueError, match=r"\.html.*tv\.plot"):
+        explainer.save(tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+def test_one_step_is_singular():
+    with pytest.raises(IndexError, match=r"has 1 step\."):
+        tv.Explainer(traced(np.exp, A), step=4)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from matplotlib.text import Text
 from playwright.sync_api import expect
 
 import tensorviz as tv
@@ -81,3 +82,23 @@ def test_a_click_opens_a_tensor_and_notices_a_change(mount, weights):
     expect(page.locator(".tv-notice").first).to_contain_text("have changed")
     expect(page.locator(".tv-header").first).to_contain_text("2 with NaN")
     expect(page.locator(".tv-findings")).to_contain_text("NaN at [0, 1]")
+
+
+LONG = "transformer.h.10.attn.c_attn.weight"
+
+
+@pytest.mark.parametrize("width", [600, 1000])
+def test_names_shapes_and_counts_are_not_cut_off(mount, width):
+    tensors = {LONG: np.ones((1, 12, 10, 100)), "mask": np.repeat([np.nan, -np.inf], 1000)}
+    page = mount(Collection(tensors).widget(), width=width).page
+    expect(page.locator(".tv-header")).to_contain_text("14,000 elements")
+    cells = page.locator(".tv-table-row > *")
+    cut = "cells => cells.filter(c => c.scrollWidth > c.clientWidth).map(c => c.textContent)"
+    assert (cells.count(), cells.evaluate_all(cut)) == (30, [])
+
+
+def test_the_still_has_whole_names_and_shapes():
+    figure = tv.plot({LONG: np.ones((1, 1, 12, 100, 10, 10))})
+    assert any(
+        LONG in (text := t.get_text()) and "×100×10×10 " in text for t in figure.findobj(Text)
+    )

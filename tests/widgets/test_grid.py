@@ -5,8 +5,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tensorviz.widgets import bundle
+from tensorviz.widgets.cells import LEVELS
 from tensorviz.widgets.figures import TOKENS, add_axes, new_figure
 from tensorviz.widgets.grid import grid_of
+from tensorviz.widgets.scene import _grid
 from tests.browser.chromium import count_colour, grid_point, pixel
 from tests.widgets.pictures import colour_count, rgb
 
@@ -71,3 +73,11 @@ def test_a_saved_page_works_with_no_kernel_or_network(open_page, tmp_path, monke
     expect(page.locator(".tv-grid")).to_contain_text(HOSTILE)
     assert page.title() == HOSTILE
     assert not page.locator("img").count()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_depth_of_colour_is_in_proportion_to_size(sign):
+    x = sign * np.array([0.32, 0.36, 0.18])
+    for grid in grid_of(x), _grid(x, None, (10,)):
+        depth = grid.cells.levels / (LEVELS - 1)
+        assert (depth if sign > 0 else 1 - depth) == pytest.approx(abs(x) / 0.36, abs=0.01)

@@ -4,6 +4,7 @@ import base64
 import io
 import subprocess
 import sys
+from pathlib import Path
 
 import matplotlib as mpl
 import numpy as np
@@ -168,3 +169,26 @@ def test_a_missing_browser_says_how_to_install_it(monkeypatch, tmp_path):
     monkeypatch.setenv("TENSORVIZ_CHROMIUM", str(tmp_path / "missing"))
     with pytest.raises(FileNotFoundError, match="playwright install"):
         find_chromium()
+
+
+@pytest.mark.parametrize("second", [np.eye(2), torch.ones(2, 2), [1.0, 2.0]])
+def test_a_second_tensor_is_not_taken_for_axis_names(second):
+    with pytest.raises(TypeError, match=r"tv\.compare\(a, b\).*tv\.show\(\[a, b\]\)"):
+        tv.show(np.eye(2), second)
+
+
+@pytest.mark.parametrize("names", [("row", 1), (b"a", b"b"), object()])
+def test_axis_names_are_strings_or_none(names):
+    with pytest.raises(TypeError, match="strings or None"):
+        tv.show(np.eye(2), names)
+
+
+def test_axis_names_may_be_an_array_of_strings(capsys):
+    tv.show(np.eye(2), np.array(["row", "column"]))
+    assert "row 2 × column 2" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("path", ["model.pt", Path("model.pt")])
+def test_a_path_is_sent_to_load(path):
+    with pytest.raises(TypeError, match=r"tv\.show\(tv\.load\('model\.pt'\)\)"):
+        tv.show(path)

@@ -5,7 +5,7 @@ An adapter is imported only when one of its tensors appears, so no framework is 
 
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -43,13 +43,29 @@ def adapt(x: Any, names: Sequence[str | None] | None = None) -> Source:
     source = _adapt(x)
     if names is None:
         return source
-    names = names.replace(",", " ").split() if isinstance(names, str) else list(names)
+    names = _listed(names)
     if len(names) != source.ndim:
         raise BadValueError(
             f"Cannot name the axes {names}: the tensor has shape {source.shape}. "
             f"Give {source.ndim} names, with None for an axis that has none."
         )
     return replace(source, names=arrays.axis_names(names))
+
+
+def _listed(names: Any) -> list[str | None]:
+    if isinstance(names, str):
+        return [*names.replace(",", " ").split()]
+    wanted = 'Axis names are strings or None, as in names=("batch", None).'
+    if is_tensor(names):
+        raise BadTypeError(
+            f"Cannot name the axes with numbers. {wanted} For two tensors, use tv.compare(a, b), "
+            "or show them as a list, tv.show([a, b])."
+        )
+    if isinstance(names, Iterable):
+        listed = list(names)
+        if all(isinstance(name, str | None) for name in listed):
+            return listed
+    raise BadTypeError(f"Cannot name the axes {names!r:.60}. {wanted}")
 
 
 def _adapt(x: Any) -> Source:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorviz.core.errors import BadIndexError, BadTypeError, BadValueError
+from tensorviz.core.text import count_text
 from tensorviz.ops import meaning
 from tensorviz.ops.call import Index
 from tensorviz.tracing.accidents import accidental_broadcast
@@ -74,7 +75,8 @@ class Lesson(Presenter):
             raise BadTypeError(f"A step is chosen by its number, not by {number!r}.")
         last = max(self.count, 1)
         if not -last <= number < last:
-            raise BadIndexError(f"There is no step {number}: the lesson has {self.count} steps.")
+            steps = count_text(self.count, "step")
+            raise BadIndexError(f"There is no step {number}: the lesson has {steps}.")
         return int(number) % last
 
     def check_selected(self, index: Any, number: int) -> Index | None:
@@ -181,12 +183,13 @@ class Lesson(Presenter):
         return failed if failed and number == len(steps) else steps[number]
 
     def _opening(self) -> int:
-        """Open on the mistake, if there is one."""
+        """Open on the mistake, if there is one, or else on the first op that takes a tensor."""
         steps = self.trace.steps
         if self.trace.failed:
             return len(steps)
-        listed = (step for step in steps.held() if step.phase == "forward" and not step.hidden)
-        first = next(self._stops(), 0)
+        listed = [step for step in steps.held() if step.phase == "forward" and not step.hidden]
+        working = (step.number for step in listed if step.inputs and step.number not in self.inner)
+        first = next(working, next(self._stops(), 0))
         return next((step.number for step in listed if accidental_broadcast(steps, step)), first)
 
     def _stops(self, first: int = 0) -> Iterator[int]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorviz.core.text import count_text
 from tensorviz.ops.families import Contraction, Shape
 from tensorviz.tracing.steps import Step
 from tensorviz.widgets.lesson.panel import Panel
@@ -257,7 +258,8 @@ def _miscount(scene: Scene, panel: Panel) -> Staging | None:
         return None
     panel.styles = ["clash"] * len(panel.shape)
     holds = f"a multiple of {known}" if -1 in wanted else known
-    staging = Staging(f"`{panel.label}` has {size} elements, but shape {wanted} holds {holds}.")
+    elements = count_text(size, "element")
+    staging = Staging(f"`{panel.label}` has {elements}, but shape {wanted} holds {holds}.")
     for axis in reversed(range(len(wanted))):
         rest = prod(wanted[:axis] + wanted[axis + 1 :])
         if rest > 0 and size % rest == 0 and not staging.notes:

@@ -2,6 +2,7 @@
 
 from math import prod
 
+from tensorviz.core.text import count_text
 from tensorviz.ops.families import Assignment, Indexing, Movement, Reshape, Shape, Transpose
 from tensorviz.tracing.values import Value
 from tensorviz.widgets.lesson.colours import axis_colours
@@ -18,7 +19,8 @@ def movement_rule(family: Movement, scene: Scene, result: Panel) -> str:
         fastest = "last" if family.order == "C" else "first"
         count = prod(family.shape)
         return (
-            f"the same {count} elements in the same order, counted with the {fastest} axis fastest."
+            f"the same {count_text(count, 'element')} in the same order, "
+            f"counted with the {fastest} axis fastest."
         )
     if isinstance(family, Transpose) and source.shape == family.shapes[0]:
         source.styles = axis_colours(len(source.shape))

@@ -262,6 +262,8 @@ class Scene:
         used = [slot for slot in slots if len(slot.flats)]
         if not used:
             return []
+        if self.copies and not self.step.inputs:  # A literal is its own formula.
+            return []
         if self.copies and len(used) == 1:
             panel, flat = self.inputs[used[0].panel], int(used[0].flats[0])
             text = index_text(panel.label, unflatten(flat, panel.shape))

@@ -46,6 +46,28 @@ const STATISTICS = /** @type {const} */ (["min", "max", "mean", "std"]);
 /** @param {Row} row */
 const severity = (row) => (row.nan || row.differs ? 2 : row.posinf || row.neginf ? 1 : 0);
 
+/** @param {Row} row */
+const countsOf = (row) =>
+  COUNTS.filter(([kind]) => row[kind]).map(([kind, word]) => [`${row[kind]} ${word}`, kind]);
+
+/**
+ * Size the first four columns for all the rows, so that they stay put as the table scrolls.
+ * @param {Row[]} rows
+ */
+function fittedColumns(rows) {
+  /** @type {(least: number, most: number, letters: (row: Row) => number) => string} */
+  const fit = (least, most, letters) =>
+    `${Math.min(most, rows.reduce((widest, row) => Math.max(widest, letters(row)), least)) + 0.5}ch`;
+  const name = fit(6, 64, (row) => row.path.length);
+  const dtype = fit(7, 16, (row) => row.dtype?.length ?? 0);
+  const shape = fit(7, 40, (row) => row.shape?.length ?? 0);
+  // A pill's padding is three letters wide.
+  const counts = fit(10, 32, (row) =>
+    row.waiting ? 11 : countsOf(row).reduce((n, [text]) => n + text.length + 3, 0),
+  );
+  return `minmax(${name}, 1fr) ${dtype} ${shape} minmax(${counts}, 1fr)`;
+}
+
 /** @type {Record<string, (row: Row) => string | number | undefined>} */
 const SORT_KEYS = {
   name: (row) => row.path,
@@ -197,10 +219,7 @@ export function mount(root, { state, ask, signal }) {
         cell(row.remark),
       );
     }
-    const counts = COUNTS.filter(([kind]) => row[kind]).map(([kind, word]) => [
-      `${row[kind]} ${word}`,
-      kind,
-    ]);
+    const counts = countsOf(row);
     const bars = Array.from(row.bars ?? [], (bar) =>
       h("i", { style: { height: `${bar && 6 + bar / 2.72}%` } }),
     );
@@ -239,6 +258,7 @@ export function mount(root, { state, ask, signal }) {
     );
     scanLine.update(state);
     notice.textContent = state.notice ?? "";
+    table.style.setProperty("--tv-fitted", fittedColumns(state.rows));
     drawn.clear();
     rows.replaceChildren();
     arrange();
