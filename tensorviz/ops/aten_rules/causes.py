@@ -61,8 +61,8 @@ def _no_labels(e: Evidence) -> Diagnosis | None:
         cause = "The batch is empty, so the mean loss is 0 / 0."
     elif (labels == ignored).all():
         cause = (
-            f"Every one of the {count_text(labels.size, 'label')} is the ignore_index, {ignored}, so "
-            "the mean loss over those that count is 0 / 0."
+            f"Every one of the {count_text(labels.size, 'label')} is the ignore_index, "
+            f"{ignored}, so the mean loss over those that count is 0 / 0."
         )
     elif e.call.args[2] is not None and not e.columns[-1].sum():
         cause = "The class weights of this batch's labels add up to 0, so the mean loss is 0 / 0."
@@ -88,10 +88,10 @@ def _loss(e: Evidence) -> Diagnosis | None:
 def _no_alignment(e: Evidence) -> Diagnosis | None:
     if e.nan or e.output:
         return None
-    frames, length = (Site(e.call).array(x).ravel()[e.index[0]] for x in e.call.args[2:4])
+    frames, length = (int(Site(e.call).array(x).ravel()[e.index[0]]) for x in e.call.args[2:4])
     return e.say(
-        f"No alignment fits a target of {count_text(length, 'label')}, with a blank between repeats, "
-        f"into {count_text(frames, 'frame')}, so its probability is 0 and the loss is inf.",
+        f"No alignment fits a target of {count_text(length, 'label')} into "
+        f"{count_text(frames, 'frame')} (repeats need a blank between them), so the loss is inf.",
         "Leave such samples out, downsample less, or pass zero_infinity=True.",
     )
 
