@@ -7,7 +7,7 @@ from tensorviz.ops.causes import diagnose, remark
 from tensorviz.ops.held import Held
 from tensorviz.ops.op import Node, Op, identify
 from tensorviz.ops.registry import UnknownOpError, lookup, meaning, register, registered, rule
-from tensorviz.ops.relating import everything, has_rule, needs_values, picks, relate
+from tensorviz.ops.relating import everything, has_rule, is_generous, needs_values, picks, relate
 from tensorviz.ops.site import Site, Unsure
 from tensorviz.ops.wiring import Feed, Wiring
 
@@ -29,6 +29,7 @@ __all__ = [
     "everything",
     "has_rule",
     "identify",
+    "is_generous",
     "lookup",
     "meaning",
     "needs_values",

@@ -1,5 +1,6 @@
 """From a call to the relation between its inputs and one output."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -14,11 +15,16 @@ from tensorviz.ops.registry import find, meaning
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
-__all__ = ["everything", "has_rule", "needs_values", "picks", "relate"]
+__all__ = ["everything", "has_rule", "is_generous", "needs_values", "picks", "relate"]
 
 _PICKING = frozenset(
     {"max", "min", "maximum", "minimum", "cummax", "cummin", "max_pool", "clip", "median"}
     | {"fmax", "fmin", "nanmax", "nanmin", "nanmedian", "logsumexp", "logaddexp", "logaddexp2"}
+)
+
+_GENEROUS = re.compile(
+    r"attention|transformer|lstm|rnn|gru|ctc|grid_sampler|embedding_bag|irfft|hfft|c2r"
+    r"|cholesky|solve|\b(lu|qr|svd|eigh?|p?inv|det|slogdet|lstsq)\b|linalg_(?!vector_norm)"
 )
 
 
@@ -67,6 +73,11 @@ def needs_values(name: str) -> bool:
     """Tell whether `relate` may load an op's data, as for a sort, and not only its selectors."""
     op = find(name)
     return op is not None and op.reads
+
+
+def is_generous(name: str) -> bool:
+    """Tell whether an op's rule also names sources that a mask, a zero or a pivot may stop."""
+    return _GENEROUS.search(name.lower()) is not None
 
 
 def picks(name: str) -> bool:

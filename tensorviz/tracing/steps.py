@@ -125,6 +125,10 @@ class Step:
         except NotKeptError:
             return None
 
+    def doubt_at(self, index: Index, output: int = 0) -> str | None:
+        """Say why the NaN or Inf at one element may not be this step's own work."""
+        return self.doubt
+
     def decode(self, argument: Any) -> Any:
         """Give one of the step's arguments with the values in place of its operands."""
         if isinstance(argument, Operand):

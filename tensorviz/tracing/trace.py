@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorviz.core.errors import BadValueError, NotKeptError
-from tensorviz.ops import meaning
+from tensorviz.ops import is_generous, meaning
 from tensorviz.ops.call import Index, Mask
 from tensorviz.tracing.accidents import accidental_broadcasts
 from tensorviz.tracing.history import History
@@ -80,7 +80,7 @@ class Trace:
         """
         with np.errstate(all="ignore"):
             if index is not None:
-                return walk(self.steps, *self._element(value, index))
+                return self._vouch(walk(self.steps, *self._element(value, index)))
             if value is None and not self._results:
                 return next(iter(self._origins), None)
             return self._first_origin(self._tensors(value))
@@ -162,10 +162,32 @@ class Trace:
             if origin and (self._results or not is_excused(self.steps, origin, reached)):
                 true_label = Label.of(origin.step, origin.kind)
                 if true_label == label or true_label not in found:
-                    found[true_label] = dataclasses.replace(origin, spoils=counts[label])
+                    found[true_label] = dataclasses.replace(
+                        self._vouch(origin, shares) or origin, spoils=counts[label]
+                    )
         if not starts and (origin := self._first_origin(ends)):
             return [origin]
         return sorted(found.values(), key=lambda origin: (origin.kind != "nan", origin.step.number))
+
+    def _vouch(
+        self, origin: Origin | None, shares: dict[Value, Shares] | None = None
+    ) -> Origin | None:
+        """Doubt an origin that had rivals at an op whose rule cannot tell which got through."""
+        generous = (
+            [hop.step for hop in origin.path[:-1] if is_generous(hop.step.name)] if origin else []
+        )
+        if origin is None or not generous:
+            return origin
+        shares = shares or self._spread(
+            [v for step in generous for v in step.inputs if not v.finite]
+        )
+        for step in generous:
+            labels = {label for value in step.inputs for label in shares.get(value, ())}
+            if sum(label.kind == origin.kind for label in labels) > 1:
+                where = f"`{step.source}` ({step.place.title})"
+                doubt = f"several origins meet in {where}, which may have stopped this one"
+                return dataclasses.replace(origin, doubts=(*origin.doubts, doubt))
+        return origin
 
     def _spread(self, ends: Sequence[Value]) -> dict[Value, Shares]:
         """Carry births forward through the steps that lead to these tensors."""
@@ -191,7 +213,7 @@ class Trace:
         for kind in KINDS:
             for tensor in tensors:
                 if not tensor.finite and (first := _first(tensor, kind)) is not None:
-                    return walk(self.steps, tensor, first)
+                    return self._vouch(walk(self.steps, tensor, first))
         return None
 
     def _tensors(self, value: Any) -> Sequence[Value]:

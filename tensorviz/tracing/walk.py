@@ -112,7 +112,7 @@ def born_at(history: History, birth: Hop, kind: str) -> Origin:
     step, output = birth.step, _position(birth.step, birth.tensor)
     relation = step.known_relation(output)
     diagnosis = step.diagnose(birth.index, output)
-    doubt = step.doubt
+    doubt = step.doubt_at(birth.index, output)
     if step.name in _INDEXING and relation and len(relation.sources(birth.index)[0]):
         doubt = UnseenStep.doubt
     if doubt == UnseenStep.doubt:

@@ -72,15 +72,15 @@ def test_a_large_buffer_that_is_filled_in_rows_is_not_copied_for_each():
     assert (origin.op, origin.exact) == ("log", True)
 
 
-@pytest.mark.parametrize("writer", ["thread", "array", "kernel"])
+@pytest.mark.parametrize("writer", ["thread", "array", "kernel", "kernel over a result"])
 def test_a_write_that_was_not_seen_is_not_pinned_on_an_op(writer):
     def run():
         x = torch.ones(3) + 1
         if writer == "thread":
             thread = threading.Thread(target=x.fill_, args=(NAN,))
             thread.start(), thread.join()
-        elif writer == "kernel":
-            x = torch.zeros(3)
+        elif writer.startswith("kernel"):
+            x = torch.zeros(3) if writer == "kernel" else torch.ones(3).exp()
             ctypes.c_float.from_address(x.data_ptr()).value = NAN
         else:
             memoryview(x.numpy())[1] = NAN

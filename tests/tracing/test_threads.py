@@ -232,6 +232,17 @@ def deep_copy_of_a_state():
     return copy.deepcopy(state)["w"][1]
 
 
+@inexact
+def rivals_at_a_generous_rule():
+    a = np.diag(np.log(np.array([-1.0, 2])))  # born
+    return np.linalg.solve(a + 1, np.sqrt(np.array([1.0, -1])))
+
+
+@exact
+def one_origin_through_a_generous_rule():
+    return np.linalg.solve(np.eye(2), np.sqrt(np.array([-1.0, -1])))  # born
+
+
 @exact
 def scipy_ufunc():
     return special.expit(special.logit(np.array([0.5, 1.5])))  # born

@@ -4,6 +4,7 @@ from typing import Any
 
 from tensorviz.core.errors import NotKeptError
 from tensorviz.ops import meaning
+from tensorviz.ops.aten_rules.replaying import gives_finite
 from tensorviz.ops.aten_rules.slopes import in_gradient
 from tensorviz.ops.call import Diagnosis, Index, Relation
 from tensorviz.tracing.aliasing import Alias
@@ -44,6 +45,12 @@ class TorchStep(Step):
     @doubt.setter
     def doubt(self, doubt: str | None) -> None:
         self._doubt = doubt
+
+    def doubt_at(self, index: Index, output: int = 0) -> str | None:
+        """Results borrow the user's memory, so a kernel that we missed may have written there."""
+        if self.doubt or not gives_finite(self.call, index, output):
+            return self.doubt
+        return UnseenStep.doubt
 
     def diagnose(self, index: Index, output: int = 0) -> Diagnosis:
         found = super().diagnose(index, output)
