@@ -174,3 +174,10 @@ def test_off_the_cpu_tensors_are_scanned_together_and_only_when_asked(monkeypatc
 def test_sparse_tensors_are_crossed_with_a_doubt():
     origin = tv.trace(lambda x: x.log().to_sparse() * 2, torch.tensor([1.0, -1.0])).origin()
     assert (origin.op, origin.index, origin.exact) == ("log", (1,), False)
+
+
+def test_a_dropped_trace_is_freed_at_once():
+    trace = tv.trace(lambda: (torch.ones(3) * 2).sum().item())
+    steps = weakref.ref(trace.steps)
+    del trace
+    assert steps() is None

@@ -1,5 +1,6 @@
 """The value of any PyTorch tensor: from its memory if it is strided, or else by a dense copy."""
 
+import weakref
 from typing import Any
 from weakref import ref
 
@@ -33,7 +34,9 @@ class Tensors:
     def __init__(self, recorder: Recorder, whereabouts: Whereabouts) -> None:
         self._recorder = recorder
         self._whereabouts = whereabouts
-        self.memories = Memories(recorder.history, self._introduce)
+        # A cycle would keep a dropped trace's values until the garbage collector runs.
+        this = weakref.proxy(self)
+        self.memories = Memories(recorder.history, lambda *args: this._introduce(*args))
         self._copies: dict[int, Value] = {}
 
     def value(self, tensor: Any, place: Place, read: bool = True) -> Value | None:
