@@ -25,7 +25,7 @@ from tensorviz.core.patterns import Finding, describe
 from tensorviz.core.source import Source
 from tensorviz.core.sparse import SparseSource, aligned
 from tensorviz.core.tally import Tally
-from tensorviz.core.text import count_text, short_text
+from tensorviz.core.text import count_text, short_text, total_text
 
 __all__ = ["Comparison", "agreement", "compare", "difference"]
 
@@ -74,7 +74,7 @@ class Comparison:
             within = f"equal within rtol={self.rtol:g}, atol={self.atol:g} · {errors}"
             return within if self.max_abs else "equal"
         return (
-            f"{self.count} of {count_text(self.a.size, 'element')} differ · {errors} · "
+            f"{total_text(self.count)} of {count_text(self.a.size, 'element')} differ · {errors} · "
             f"worst at {format_index(self.worst)} · {'; '.join(map(str, self.findings))}"
         )
 

@@ -20,6 +20,7 @@ __all__ = [
     "shape_text",
     "short_text",
     "slice_texts",
+    "total_text",
 ]
 
 
@@ -87,9 +88,14 @@ def short_text(number: Number, digits: int = 3) -> str:
     return f"{number:.0f}" if 10**digits - 0.5 <= abs(number) < 1e6 else f"{number:.{digits}g}"
 
 
+def total_text(count: int) -> str:
+    """Write a total, with separators from five digits on. An index never takes them."""
+    return f"{count:,}" if count >= 10_000 else str(count)
+
+
 def count_text(count: int, noun: str) -> str:
     """Write a total such as `1 step`, `4096 values` or `81,912,576 elements`."""
-    return f"{count:{',' * (count >= 10_000)}} {noun}{'s' * (count != 1)}"
+    return f"{total_text(count)} {noun}{'s' * (count != 1)}"
 
 
 def bytes_text(count: int) -> str:

@@ -10,11 +10,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from matplotlib.transforms import Affine2D, Transform
 
-from tensorviz.core.text import shape_text
+from tensorviz.core.text import count_text, shape_text
 from tensorviz.widgets.figures import LETTER, TOKENS, add_axes, new_figure, shorten, write
 from tensorviz.widgets.health import Level
 from tensorviz.widgets.scene import Pane, Scene
-from tensorviz.widgets.verdict import counted
 from tensorviz.widgets.wire import Json
 
 if TYPE_CHECKING:
@@ -68,7 +67,7 @@ def _verdict(case: "Investigation") -> list[_Line]:
     for lead, text, aside in case.statements():
         lines += _wrap(lead, weight="bold") + _wrap(text) + _wrap(aside, "muted")
     for origin in case.origins[:_MOST_ORIGINS] if len(case.origins) > 1 else ():
-        lines += _wrap(f"• {origin.headline} It spoils {counted(origin.spoils, 'element')}.")
+        lines += _wrap(f"• {origin.headline} It spoils {count_text(origin.spoils, 'element')}.")
     if len(case.origins) > _MOST_ORIGINS:
         lines += _wrap(f"There are {len(case.origins) - _MOST_ORIGINS} more origins.")
     for note in case.notes:

@@ -24,7 +24,6 @@ from tensorviz.widgets.scene import Scene, numbers_of
 from tensorviz.widgets.trail import Trail, value_text
 from tensorviz.widgets.verdict import (
     Statement,
-    counted,
     notes_of,
     origin_statements,
     stop_statement,
@@ -123,7 +122,9 @@ class Investigation(Presenter):
         if self.origin:
             return stop + origin_statements(self.origin)
         handled = int(np.count_nonzero(self.health.levels == Level.HANDLED))
-        aside = f"{counted(handled, 'step')} held some on the way, to no harm." if handled else ""
+        aside = (
+            f"{count_text(handled, 'step')} held some on the way, to no harm." if handled else ""
+        )
         if spoilt := self.timeline["spoilt"]:
             aside = f"Other tensors were left with some: see step {spoilt['first']}."
         return stop or [Statement(self.trace.verdict, "", aside)]

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Container
 
+from tensorviz.core.text import count_text
 from tensorviz.tracing.steps import Step
 from tensorviz.tracing.trace import Trace
 from tensorviz.widgets.folding import module_path
 from tensorviz.widgets.health import Health, Level, tally
 from tensorviz.widgets.listing import Listing
 from tensorviz.widgets.notation import abridge, notation_of
-from tensorviz.widgets.verdict import counted
 from tensorviz.widgets.wire import Json
 
 __all__ = ["Rows"]
@@ -45,7 +45,7 @@ class Rows:
             return {
                 **shared,
                 "text": row.label,
-                "shape": counted(len(row.steps), "step"),
+                "shape": count_text(len(row.steps), "step"),
                 "status": ("finite", "handled", "Inf", "NaN")[level],
                 "open": row.fold in self._listing.opened,
             }

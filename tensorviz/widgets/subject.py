@@ -20,7 +20,14 @@ from tensorviz.core.source import Source
 from tensorviz.core.stepping import step
 from tensorviz.core.summary import Summary, summary
 from tensorviz.core.survey import Survey, Surveyor, survey
-from tensorviz.core.text import bytes_text, count_text, element_text, shape_text, short_text
+from tensorviz.core.text import (
+    bytes_text,
+    count_text,
+    element_text,
+    shape_text,
+    short_text,
+    total_text,
+)
 from tensorviz.widgets.background import Job, can_wait
 from tensorviz.widgets.cells import KINDS
 from tensorviz.widgets.lifetime import notebook_shell
@@ -265,7 +272,7 @@ def _kept(source: Source) -> Source:
 
 def _verdict(found: Comparison) -> str:
     counted = (
-        f"{found.count} of {count_text(math.prod(found.shape), 'element')} differ"
+        f"{total_text(found.count)} of {count_text(math.prod(found.shape), 'element')} differ"
         if found.count
         else "Equal"
     )

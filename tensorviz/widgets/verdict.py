@@ -8,7 +8,7 @@ from tensorviz.tracing.places import Place
 from tensorviz.tracing.trace import Trace
 from tensorviz.widgets.notation import abridge
 
-__all__ = ["Note", "Statement", "counted", "notes_of", "origin_statements", "stop_statement"]
+__all__ = ["Note", "Statement", "notes_of", "origin_statements", "stop_statement"]
 
 _LONGEST = 400
 _MOST_ACCIDENTS = 5
@@ -69,11 +69,6 @@ def stop_statement(trace: Trace) -> Statement | None:
     step = trace.steps[-1]
     where = f"after `{step.source or step.op}` ({step.place.title})"
     return Statement(_brief(f"The run stopped {where}.", step.source), error)
-
-
-def counted(count: int, noun: str) -> str:
-    """Write `1 step` or `2 steps`."""
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _brief(sentence: str, source: str) -> str:

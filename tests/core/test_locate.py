@@ -106,7 +106,9 @@ PATTERNS = [
 @pytest.mark.parametrize("order", "CF")
 def test_patterns(shape, regions, text, order, both_paths):
     x = np.asarray(planted(shape, *regions), order=order)
-    assert str(tv.locate(x, "nan")) == f"{np.isnan(x).sum()} elements: {text}"
+    count = np.isnan(x).sum()
+    total = f"{count:,}" if count > 9999 else count
+    assert str(tv.locate(x, "nan")) == f"{total} elements: {text}"
 
 
 def test_one_element_short_of_a_pattern_is_not_that_pattern():

@@ -4,6 +4,7 @@ from numbers import Number
 
 import numpy as np
 
+from tensorviz.core.text import total_text
 from tensorviz.ops.call import Diagnosis
 from tensorviz.ops.causes.evidence import Evidence, explains
 from tensorviz.ops.causes.wording import count, number, place
@@ -99,4 +100,5 @@ def _where(e: Evidence) -> str:
     if not e.index:
         return ""
     like = e.tensor.where("nan" if e.nan else "inf")
-    return f" at {place(e.index)} ({np.count_nonzero(like)} of {count(like.size, 'element')})"
+    total = total_text(int(np.count_nonzero(like)))
+    return f" at {place(e.index)} ({total} of {count(like.size, 'element')})"

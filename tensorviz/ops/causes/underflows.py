@@ -45,7 +45,7 @@ def _log_size(e: Evidence) -> Any:
     wide = [x.astype(np.clongdouble if x.dtype.kind == "c" else np.longdouble) for x in e.columns]
     if e.meaning == "softmax":
         lane, indices = wide[0].real, e.feeds[0].indices
-        own = lane[(indices == e.index).all(1)] if indices.shape[1] == len(e.index) else ()
+        own = lane[(indices == e.index).all(1)] if indices.shape[1] == len(e.index) else lane[:0]
         return own[0] - np.logaddexp.reduce(lane) if len(own) else np.nan
     arity, log_size = _LOG_SIZES[e.meaning]
     return log_size(np.concatenate(wide)) if arity in (None, e.size) else np.nan

@@ -180,7 +180,8 @@ export function mount(root, { state, ask, model, signal }) {
     const { chain, flat } = pin;
     const name = nameOf(chain.links[0].panel, flat);
     const link = chain.links.find(({ panel }) => panel.key === currentKey());
-    const words = link && `${link.count} elements of ${link.panel.label} lead to ${name}`;
+    const [noun, verb] = link?.count === 1 ? ["element", "leads"] : ["elements", "lead"];
+    const words = link && `${link.count} ${noun} of ${link.panel.label} ${verb} to ${name}`;
     scene.hold(link && words ? { flats: link.lit, words } : null);
     /** @param {import("./lesson-chain.js").Link} link */
     const onGo = ({ number, panel }) => leave(number ?? step, panel.key);
