@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorviz.core.errors import BadIndexError, NotKeptError
+from tensorviz.core.text import count_text
 from tensorviz.ops.call import Relation
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.steps import NO_KEYWORDS, Step
@@ -134,7 +135,9 @@ class History(Sequence[Step]):
         if isinstance(number, slice):
             return [self[n] for n in range(len(self))[number]]
         if not -len(self) <= number < len(self):
-            raise BadIndexError(f"There is no step {number}: the trace has {len(self)} steps.")
+            raise BadIndexError(
+                f"There is no step {number}: the trace has {count_text(len(self), 'step')}."
+            )
         number %= len(self)
         if number >= len(self._old_serials):
             return self._listed[number - len(self._old_serials)]
@@ -143,7 +146,7 @@ class History(Sequence[Step]):
         )
 
     def __repr__(self) -> str:
-        return f"<{len(self)} steps>"
+        return f"<{count_text(len(self), 'step')}>"
 
     def _intern(self, step: Step) -> int:
         sketch = Sketch.of(step)
