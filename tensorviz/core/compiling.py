@@ -4,14 +4,35 @@ import functools
 import pickle
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-__all__ = ["Kernel", "kernel", "prefetch", "summing_kernel", "worth_compiling"]
+__all__ = [
+    "Kernel",
+    "kernel",
+    "once",
+    "prefetch",
+    "start_numba",
+    "summing_kernel",
+    "worth_compiling",
+]
 
 _WORTH_STARTING = 2**20
 _WORTH_CALLING = 2**16
 _CACHE_LINE = 64
 _started = threading.Event()
+_starting = threading.RLock()
+Result = TypeVar("Result")
+
+
+def once(set_up: Callable[[], Result]) -> Callable[[], Result]:
+    """Run a set-up at its first call, alone: numba's imports are circular, and break if raced."""
+    remembered = functools.cache(set_up)
+
+    def call() -> Result:
+        with _starting:
+            return remembered()
+
+    return call
 
 
 def worth_compiling(size: int) -> bool:
@@ -30,8 +51,9 @@ def prefetch(address: Any, size: int) -> None:
     """
 
 
-@functools.cache
-def _start_numba() -> Any:
+@once
+def start_numba() -> Any:
+    """Import numba. Call this before any other import from it."""
     import numba
     from llvmlite import ir
     from numba.core.cgutils import get_or_insert_function
@@ -81,7 +103,7 @@ class Kernel:
             return self._compiled
 
     def _compile(self, cache: bool) -> Callable[..., Any]:
-        compiled: Callable[..., Any] = _start_numba().njit(
+        compiled: Callable[..., Any] = start_numba().njit(
             cache=cache, nogil=True, error_model="numpy", fastmath=set(self._fastmath)
         )(self._loop)
         return compiled

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorviz.core.compiling import start_numba
 from tensorviz.core.dtypes import plain_dtype
 from tensorviz.core.errors import BadTypeError, BadValueError
 from tensorviz.core.runs import write_runs
@@ -156,6 +157,7 @@ def _run_compiled(
         outside = _outside_values(function, plan.paths)
     except (LookupError, AttributeError, ValueError):  # Python will say which name is missing
         return None
+    start_numba()
     from tensorviz.core import translating
 
     key = translating.signature(element, outside)

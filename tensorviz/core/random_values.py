@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorviz.core.compiling import kernel, worth_compiling
+from tensorviz.core.compiling import kernel, once, start_numba, worth_compiling
 from tensorviz.core.runs import Run, write_runs
 
 __all__ = ["farthest_sigma", "fill_normal", "fill_uniform"]
@@ -97,9 +97,10 @@ def _fill(
     write_runs(out.reshape(-1) if out.flags.c_contiguous else out, dtype, write)
 
 
-@functools.cache
+@once
 def _share_formulas_with_numba() -> None:
     """They must stay in this file, or numba's cache would not notice when one is edited."""
+    start_numba()
     from numba.extending import lower_builtin, register_jitable, type_callable
     from numba.types import Number, NumberClass
 

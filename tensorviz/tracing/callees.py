@@ -2,7 +2,7 @@
 
 import functools
 from collections import deque
-from types import BuiltinFunctionType, FunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -86,7 +86,7 @@ def name_of(function: Any) -> str:
 
 
 def package_of(x: Any) -> str:
-    """Name the package that an object's code is in, even if it borrows a wrapped function's name."""
+    """Name the package that an object's code is in, even if it borrows a wrapped one's name."""
     if type(x) is FunctionType:
         module = x.__globals__.get("__name__")
     else:

@@ -28,10 +28,13 @@ _TESTED = {"jax": "0.10 to 0.12", "torch": "2.13"}
 
 
 @lru_cache(maxsize=2**10)
-def framework_of(cls: type) -> str | None:
+def _recorder_of(cls: type) -> str | None:
     """Give the recorder of the framework that a class, or one of its bases, comes from."""
     packages = (str(base.__module__).partition(".")[0] for base in cls.__mro__)
     return next((RECORDERS[package] for package in packages if package in RECORDERS), None)
+
+
+framework_of: Callable[[type], str | None] = _recorder_of
 
 
 class Framework(ABC):

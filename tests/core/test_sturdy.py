@@ -45,6 +45,17 @@ def test_calls_from_many_threads_at_once():
         assert list(threads.map(start, range(16))) == expected(16)
 
 
+def test_the_first_calls_may_come_from_many_threads():
+    code = """
+import numpy as np, tensorviz as tv
+from concurrent.futures import ThreadPoolExecutor
+jobs = [tv.summary, tv.fillers.Uniform().fill, lambda x: tv.Tensor(x).apply(lambda v: v + 1)]
+with ThreadPoolExecutor(6) as threads:
+    list(threads.map(lambda job: job(np.zeros(2**21, np.float32)), jobs * 2))
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
 def test_calls_from_forked_data_loader_workers():
