@@ -89,9 +89,8 @@ class UserCode(dict[str, bool]):
         if file.startswith(("<frozen", "<__array_function__")) or path.startswith(_OURS):
             self[file] = False
         else:
-            installed = path.startswith(_installed_folders()) or _PACKAGE_FOLDERS & set(
-                path.split(os.sep)
-            )
+            folders = (*_installed_folders(), *_framework_folders())
+            installed = path.startswith(folders) or _PACKAGE_FOLDERS & set(path.split(os.sep))
             self[file] = not installed or path.startswith(self._included)
         return self[file]
 
@@ -116,6 +115,12 @@ _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 def _installed_folders() -> tuple[str, ...]:
     folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
     return tuple(_normal(folder) for folder in [*folders, site.getusersitepackages()])
+
+
+def _framework_folders() -> list[str]:
+    """A framework is never the user's code, even in a checkout or under `pip install --target`."""
+    packages = map(sys.modules.get, ("numpy", "jax", "jaxlib", "torch"))
+    return [_remembered(folder) for each in packages for folder in getattr(each, "__path__", ())]
 
 
 def _locations(package: object) -> list[str]:

@@ -11,6 +11,7 @@ from jax.extend.core import Primitive
 
 import tensorviz as tv
 from tensorviz.tracing.jax.opening import OPENED
+from tensorviz.tracing.places import UserCode
 from tests.jax_tracing.marks import assert_born, marked
 
 
@@ -91,3 +92,31 @@ def test_a_library_that_writes_a_nan_anew_is_not_surely_its_birth(wrap, function
     origin = tv.trace(wrap(run), jnp.array([0.25, -1.0])).origin()
     assert marked(origin) == "born" or not origin.exact
     assert tv.trace(wrap(function), jnp.array([0.25, -1.0])).origin().exact
+
+
+def test_a_jax_outside_site_packages_is_not_the_users_code(monkeypatch, tmp_path):
+    monkeypatch.setattr(jax, "__path__", [str(tmp_path / "jax")])
+    assert not UserCode()[str(tmp_path / "jax" / "core.py")]
+    assert UserCode()[str(tmp_path / "jax_model.py")]
+
+
+def with_a_reverse_rule(function):
+    wrapped = jax.custom_vjp(function)
+    wrapped.defvjp(lambda x: (function(x), None), lambda _, g: (g,))
+    return wrapped
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        with_a_reverse_rule,
+        jax.custom_batching.sequential_vmap,
+        lambda f: lax.composite(f, "my.root"),
+        lambda f: lambda x: lax.platform_dependent(x, cpu=f, default=f),
+    ],
+)
+def test_calls_are_opened(wrap):
+    def root(x):
+        return jnp.sqrt(x)  # born
+
+    assert_born(tv.trace(jax.jit(wrap(root)), jnp.array([1.0, -1.0])).origin(), "sqrt", (1,))
