@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 import tensorviz as tv
-from benchmarks.harness import heading, race
+from benchmarks.harness import bare_read, heading, race
 
 SIZE = 2**25
 
@@ -24,6 +24,7 @@ def validators_and_fillers() -> None:
         "NAN_CATCHER.validate",
         lambda: tv.validators.NAN_CATCHER.validate(x),
         {"NumPy": lambda: np.isnan(x).any(), "PyTorch": lambda: t.isnan().any()},
+        bare=bare_read(x),
         target=2,
     )
     race(

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from tensorviz.core.dtypes import is_numeric
 from tensorviz.ops.call import Operand
 from tensorviz.tracing.aliasing import Alias, Layout
+from tensorviz.tracing.copies import COPIES, Copier, matches
 from tensorviz.tracing.history import History
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.steps import NO_KEYWORDS, AliasStep, HiddenStep, Step, UnseenStep
@@ -36,6 +37,7 @@ class Arrays:
         """`introduce` adds the step for an array that is met for the first time."""
         self._history = history
         self._introduce = introduce
+        self._copy = Copier(history.memory)
         self._known: dict[int, Value] = {}
         self._largest = max(_SMALL, history.memory * _LARGEST_SHARE)
         self.small = self._largest if eager else _SMALL
@@ -72,7 +74,7 @@ class Arrays:
 
     def changed(self, x: Array, value: Value) -> bool:
         """Tell whether an array no longer holds a value that was just read from it."""
-        if type(value.data) is bytes:
+        if type(value.data) in COPIES:
             return not _same_bytes(value, x)
         return not value.agrees_with(Value(x.shape, x.dtype, x))
 
@@ -91,7 +93,7 @@ class Arrays:
         else:
             self._history.weight += size
             value.order = "F" if x.flags.fnc else "C"
-            value.data = x.tobytes("A")
+            value.data = self._copy(x.T if x.flags.fnc else x)
         return value
 
     def capture_view(self, x: Array, source: Array, value: Value) -> Value:
@@ -181,7 +183,7 @@ class Arrays:
     def _refresh(self, x: Array, value: Value, place: Place) -> Value:
         """Read an array whose copy is missing or differs."""
         fresh = self.capture(x)
-        if type(value.data) is bytes or not value.agrees_with(fresh):
+        if type(value.data) in COPIES or not value.agrees_with(fresh):
             return self._add(UnseenStep(place, value), x, fresh, written=True)
         value.refill(fresh)
         if fresh.data is x:
@@ -215,12 +217,9 @@ def _root(x: Array) -> Array:
 
 
 def _same_bytes(value: Value, x: Array) -> bool:
-    if type(value.data) is not bytes:
+    if type(value.data) not in COPIES:
         return value.data is x
-    ordered = x.T if value.order == "F" else x
-    # `startswith` compares with a buffer at memory speed, and copies nothing.
-    buffer: Any = ordered if ordered.flags.c_contiguous else ordered.tobytes()
-    return len(value.data) == x.nbytes and value.data.startswith(buffer)
+    return matches(value.data, x.T if value.order == "F" else x)
 
 
 def _derive(x: Array, parts: list[Value], alias: Alias) -> Value:

@@ -53,6 +53,8 @@ def retire(history: History) -> None:
             value.recipe = None
             if value.seen < history.start and value not in pinned and value.weight > _SMALL:
                 value.release(outline=value in used)
+            elif type(value.data) is memoryview:  # It must not keep its whole slab alive.
+                value.data = bytes(value.data)
         history.weight = window_weight + _collapse(history)
 
 

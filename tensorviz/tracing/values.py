@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tensorviz.core.errors import NotKeptError
 from tensorviz.core.probes import peak
 from tensorviz.ops.call import Index, Indices, Mask
+from tensorviz.tracing.copies import COPIES
 
 if TYPE_CHECKING:
     from tensorviz.tracing.shares import Shares
@@ -126,7 +127,7 @@ class Value:
     def weight(self) -> int:
         """The bytes that it costs the trace."""
         outline = sum(bits.nbytes for bits in self._outline.values()) if self._outline else 0
-        return outline + (len(self.data) if type(self.data) is bytes else 0)
+        return outline + (len(self.data) if type(self.data) in COPIES else 0)
 
     @property
     def alive(self) -> bool:
@@ -221,7 +222,7 @@ class Value:
         return f"<{self.dtype.name} {self.shape}{state}>"
 
     def _read(self) -> NDArray[Any]:
-        if type(self.data) is bytes:
+        if type(self.data) in COPIES:
             order: Any = self.order
             return np.ndarray(self.shape, self.dtype, self.data, order=order)
         return np.asarray(self.data, self.dtype).view()

@@ -35,7 +35,7 @@ def test_steps_and_origin():
     assert origin.headline in str(trace)
 
 
-@pytest.mark.parametrize("size", [4, 4000])
+@pytest.mark.parametrize("size", [4, 4000, 40_000])
 def test_a_step_shows_the_values_of_its_time(size):
     def program(x):
         y = x * 2
@@ -72,7 +72,7 @@ def test_bad_input_is_named_at_its_first_use():
     assert "`WEIGHTS`" in origins[2].headline
 
 
-@pytest.mark.parametrize("size", [4, 4000])
+@pytest.mark.parametrize("size", [4, 4000, 40_000])
 @pytest.mark.parametrize("read", [lambda x: x + 1, lambda x: x[2]], ids=["whole", "element"])
 def test_a_write_that_was_not_seen_is_not_blamed_on_the_next_op(size, read):
     def program():

@@ -1,0 +1,48 @@
+"""Copy large arrays cheaply, and compare an array with its copy."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+__all__ = ["COPIES", "Copier", "matches"]
+
+COPIES = (bytes, memoryview)
+
+_SLAB = 2**24
+_WORTH_A_SLAB = 2**17
+_LINE = 64
+
+
+class Copier:
+    """Copies into slabs, which get huge pages: a page fault costs more than copying the page."""
+
+    def __init__(self, memory: int) -> None:
+        self._size = _SLAB if memory >= 8 * _SLAB else 0
+        self._free = np.empty(0, np.uint8)
+
+    def __call__(self, x: NDArray[Any]) -> bytes | memoryview:
+        """Give the array's bytes in C order."""
+        size = x.nbytes
+        if not self._size or size < _WORTH_A_SLAB:
+            return x.tobytes()
+        if size > self._size // 4:
+            room = np.empty(size, np.uint8)
+        else:
+            if size > self._free.size:
+                self._free = np.empty(self._size, np.uint8)
+            room, self._free = self._free[:size], self._free[size + -size % _LINE :]
+        np.ndarray(x.shape, x.dtype, room)[...] = x
+        return room.data
+
+
+def matches(copy: bytes | memoryview, x: NDArray[Any]) -> bool:
+    """Tell whether an array has these very bytes, in C order."""
+    if len(copy) != x.nbytes:
+        return False
+    if isinstance(copy, memoryview) and x.itemsize in (1, 2, 4, 8):
+        words = x.view(f"u{x.itemsize}")
+        return bool((np.ndarray(x.shape, words.dtype, copy) == words).all())
+    # `startswith` compares with a buffer at memory speed, and copies nothing.
+    buffer: Any = x if x.flags.c_contiguous else x.tobytes()
+    return bytes(copy).startswith(buffer)
