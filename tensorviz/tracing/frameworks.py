@@ -30,7 +30,7 @@ _TESTED = {"jax": "0.10 to 0.12", "torch": "2.13"}
 @lru_cache(maxsize=2**10)
 def _recorder_of(cls: type) -> str | None:
     """Give the recorder of the framework that a class, or one of its bases, comes from."""
-    packages = (str(base.__module__).partition(".")[0] for base in cls.__mro__)
+    packages = (str(base.__module__).partition(".")[0] for base in cls.__mro__ or ())
     return next((RECORDERS[package] for package in packages if package in RECORDERS), None)
 
 

@@ -196,7 +196,7 @@ class Instrumenter:
     def _members(self, cls: type) -> list[_Found]:
         members = [
             (f"{base.__name__}.{name}", member)
-            for base in cls.__mro__
+            for base in cls.__mro__ or ()
             if self.user_code[_file_of(base)]
             for name, member in vars(base).items()
         ]

@@ -67,7 +67,7 @@ def _classify(cls: type) -> str:
         np.ndarray: Kind.ARRAY,
         np.memmap: Kind.ARRAY,
     }
-    bases = {(str(base.__module__).partition(".")[0], base.__name__) for base in cls.__mro__}
+    bases = {(str(base.__module__).partition(".")[0], base.__name__) for base in cls.__mro__ or ()}
     if cls in exact:
         return exact[cls]
     if issubclass(cls, _PLAIN):

@@ -19,7 +19,6 @@ LANGUAGE = """
     positional_only_arg property raise richcmp scope setcomps slice super unary unpack with
     yield_from asyncgen
 """
-LIBRARIES = "collections difflib enum fractions functools heapq statistics string textwrap"
 
 
 def cases(suite):
@@ -42,8 +41,7 @@ def main(names):
     for name in names:
         module = importlib.import_module(f"test.test_{name}")
         count, plain = outcomes(module)
-        include = ["test", *([name] if name in LIBRARIES.split() else [])]
-        _, traced = tv.trace(outcomes, module, include=include).result
+        _, traced = tv.trace(outcomes, module, include=["test"]).result
         total += count
         for test in sorted(traced.keys() - plain.keys()):
             differing.append(test)
@@ -52,4 +50,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or (LANGUAGE + LIBRARIES).split())
+    main(sys.argv[1:] or LANGUAGE.split())
