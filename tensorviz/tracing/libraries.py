@@ -2,6 +2,7 @@
 
 import cmath
 import sys
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from types import FrameType
 from typing import Any
@@ -43,8 +44,7 @@ class LibraryCall:
         self._step.by_name = True
         self._step.args = tuple(self._argument(x) for x in args)
         self._step.kwargs = {key: self._argument(x) for key, x in kwargs.items()}
-        self._outer: LibraryCall | None = recorder.library
-        recorder.library = self
+        recorder.libraries.append(weakref.ref(self, recorder.libraries.remove))
 
     @property
     def step(self) -> Step:
@@ -65,7 +65,7 @@ class LibraryCall:
 
     def __call__(self, result: Any) -> None:
         recorder = self._recorder
-        recorder.library = self._outer
+        recorder.libraries[:] = [call for call in recorder.libraries if call() is not self]
         made = {id(x): x for x in _tensors([result], sys.maxsize) if self._is_new(x, x is result)}
         made |= {id(x): x for x in _tensors(self._owners, _MOST_ITEMS) if self._is_new(x, False)}
         written = [
@@ -133,16 +133,6 @@ class LibraryCall:
         ):
             return False
         return self._recorder.arrays.changed(np.asarray(x), value)
-
-    def calling(self) -> Step | None:
-        """Give the step while the call is running. If it raised, nothing told us that it ended."""
-        place, user_code = self._step.place, self._recorder.instrumenter.user_code
-        frame = user_code.innermost(sys._getframe())
-        while frame := frame and frame.f_back:
-            if frame.f_code.co_filename == place.file and frame.f_lineno == place.line:
-                return self._step
-        self._recorder.library = self._outer
-        return self._outer.calling() if self._outer else None
 
 
 def _tensors(objects: Iterable[Any], most: int, depth: int = 0) -> Iterator[Any]:

@@ -133,7 +133,9 @@ class Listener:
             return None, operands
         name, framework = self._identify(callee)
         args, kwargs = _arguments(mark, operands)
-        if others := [x for x in (*bound, *args, *kwargs.values()) if KIND[type(x)] not in _LEAVES]:
+        # A call that is no step, such as `isinstance` or `list.sort`, calls back only its `key=`.
+        passed = (*bound, *args, *kwargs.values()) if name or framework else kwargs.values()
+        if others := [x for x in passed if KIND[type(x)] not in _LEAVES]:
             self._prepare(name, others)
         if framework is not None:
             return self.framework(framework).begin(mark.place, function, args, kwargs), operands

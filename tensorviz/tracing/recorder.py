@@ -47,11 +47,17 @@ class Recorder:
         self.running: Step | None = None  # begun and not done: to blame if an exception comes
         self.escaped: Place | None = None  # where a NaN or Inf was last saved or sent away
         self.stopped: TensorValueError | None = None
-        self.library: LibraryCall | None = None  # the latest that has not returned
+        # Weak, since nothing tells us of a call that raised, and it holds its arguments.
+        self.libraries: list[weakref.ref[LibraryCall]] = []
         self.framework_value: Callable[[Any, Place], Value | None] | None = None
         self._validators = validators
         self.scalars: dict[int, tuple[Any, Value]] = {}
         self._foreign: dict[int, Value] = {}
+
+    @property
+    def library(self) -> "LibraryCall | None":
+        """The innermost library call that is still running."""
+        return self.libraries[-1]() if self.libraries else None
 
     def value(self, x: Any, place: Place, whole: bool = True) -> Value | None:
         """Give the value that a tensor holds now, or `None` for anything that is not followed."""
@@ -127,7 +133,7 @@ class Recorder:
         if name is None and type(x) is np.ndarray and x.base is not None:
             name = self.instrumenter.older_name(x.base) and ""
         step: Step
-        if name is None and self.library and (library := self.library.calling()):
+        if name is None and self.library and (library := self.library.step):
             step = OpaqueStep(library.place, library.name, (), NO_KEYWORDS, tuple(library.inputs))
             step.hidden, step.doubt = True, library.doubt
         else:

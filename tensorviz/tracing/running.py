@@ -192,7 +192,7 @@ class Run:
         recorder = self._recorder
         if recorder.stopped:  # The traced code caught it.
             raise recorder.stopped
-        recorder.library = None
+        recorder.libraries.clear()
         results = self._values(result, place)
         if not results:
             recorder.arrays.read_written(place)

@@ -2,7 +2,7 @@
 
     python -m tests.tracing.conformance [MODULE...]
 
-It needs a Python that ships its `test` package.
+It needs a Python that ships its `test` package. `descr` takes minutes, so name it to run it.
 """
 
 import importlib
@@ -14,7 +14,7 @@ import tensorviz as tv
 
 LANGUAGE = """
     augassign binop call class compare contextlib contextlib_async coroutines dataclasses
-    decorators descr dictcomps exception_variations except_star exceptions fstring funcattrs
+    decorators dictcomps exception_variations except_star exceptions fstring funcattrs
     generators genexps grammar index iter keywordonlyarg listcomps named_expressions patma
     positional_only_arg property raise richcmp scope setcomps slice super unary unpack with
     yield_from asyncgen

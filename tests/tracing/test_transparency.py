@@ -2,8 +2,10 @@
 
 import ast
 import asyncio
+import contextlib
 import difflib
 import fractions
+import gc
 import pickle
 import statistics
 import sys
@@ -17,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numba
 import numpy as np
 import pytest
-from scipy import integrate, optimize, signal, stats
+from scipy import integrate, linalg, optimize, signal, stats
 from sklearn import datasets, decomposition, neural_network
 
 import tensorviz as tv
@@ -173,6 +175,19 @@ def test_objects_die_when_they_would():
     steps = weakref.ref(trace.steps)
     del trace
     assert steps() is None
+
+
+def test_a_library_call_that_raised_holds_nothing():
+    def program():
+        x = -np.ones((2, 2))
+        with contextlib.suppress(np.linalg.LinAlgError):
+            linalg.cho_factor(x)
+        alive = weakref.ref(x)
+        del x
+        gc.collect()
+        return alive() is None
+
+    assert tv.trace(program).result
 
 
 def test_numba_compiles_during_a_trace():
