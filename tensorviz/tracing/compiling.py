@@ -110,10 +110,19 @@ def _spans(node: Any, code: CodeType) -> bool:
 def _is_source_of(path: _Path, code: CodeType) -> bool:
     """Check that the file was not edited since the function was loaded."""
     by_pytest = any(name.startswith("@py") for each in _nested(code) for name in each.co_names)
-    return any(
-        by_pytest or plain == code or _essence(plain) == _essence(code)
-        for plain in _compile(path, path[-1], code)
-    )
+
+    def matches(node: ast.AST) -> int:
+        compiled = _compile(path, node, code)
+        return sum(
+            by_pytest or each == code or _essence(each) == _essence(code) for each in compiled
+        )
+
+    if not isinstance(node := path[-1], ast.Lambda):
+        return matches(node) > 0
+    # The match may be another lambda on the line, unless it goes when this one's body does.
+    emptied = copy.copy(node)
+    emptied.body = ast.copy_location(ast.Constant("\0"), node.body)
+    return matches(node) > matches(emptied)
 
 
 def _rewrite(path: _Path, code: CodeType) -> CodeType:

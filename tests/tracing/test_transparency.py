@@ -83,6 +83,10 @@ def test_scopes_generators_and_super():
     same(program)
 
 
+def test_lambdas_on_one_line_keep_their_own_bodies():
+    same(lambda: [f() for f in (lambda: True, lambda: False, lambda: None, lambda: True)])
+
+
 def test_random_state_and_array_flags():
     def program():
         np.random.seed(1)
