@@ -24,6 +24,7 @@ _FUTURE_FLAGS = functools.reduce(
 )
 # How a method is looked up depends on the imports in the rest of the file.
 _CALLING_NOISE = {"PUSH_NULL", "EXTENDED_ARG", "NOP", "PRECALL"}
+_LONELY_LINE = 2**30
 _Path = tuple[Any, ...]
 
 
@@ -110,19 +111,16 @@ def _spans(node: Any, code: CodeType) -> bool:
 def _is_source_of(path: _Path, code: CodeType) -> bool:
     """Check that the file was not edited since the function was loaded."""
     by_pytest = any(name.startswith("@py") for each in _nested(code) for name in each.co_names)
-
-    def matches(node: ast.AST) -> int:
-        compiled = _compile(path, node, code)
-        return sum(
-            by_pytest or each == code or _essence(each) == _essence(code) for each in compiled
-        )
-
-    if not isinstance(node := path[-1], ast.Lambda):
-        return matches(node) > 0
-    # The match may be another lambda on the line, unless it goes when this one's body does.
-    emptied = copy.copy(node)
-    emptied.body = ast.copy_location(ast.Constant("\0"), node.body)
-    return matches(node) > matches(emptied)
+    node, like = path[-1], code
+    if isinstance(node, ast.Lambda):  # Move it to a line of its own, or a neighbour could match.
+        node = copy.copy(node)
+        node.lineno = node.end_lineno = _LONELY_LINE
+        node.end_col_offset = node.col_offset
+        like = code.replace(co_firstlineno=_LONELY_LINE)
+    return any(
+        by_pytest or plain == code or _essence(plain) == _essence(code)
+        for plain in _compile(path, node, like)
+    )
 
 
 def _rewrite(path: _Path, code: CodeType) -> CodeType:
