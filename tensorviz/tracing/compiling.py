@@ -16,7 +16,7 @@ from typing import Any
 
 from tensorviz.tracing.rewriting import Rewriter
 
-__all__ = ["compile_module", "twin_of"]
+__all__ = ["compile_module", "nested_in", "twin_of"]
 
 _FUTURE_FLAGS = functools.reduce(
     operator.or_,
@@ -110,7 +110,7 @@ def _spans(node: Any, code: CodeType) -> bool:
 
 def _is_source_of(path: _Path, code: CodeType) -> bool:
     """Check that the file was not edited since the function was loaded."""
-    by_pytest = any(name.startswith("@py") for each in _nested(code) for name in each.co_names)
+    by_pytest = any(name.startswith("@py") for each in nested_in(code) for name in each.co_names)
     node, like = path[-1], code
     if isinstance(node, ast.Lambda):  # Move it to a line of its own, or a neighbour could match.
         node = copy.copy(node)
@@ -150,14 +150,15 @@ def _compile(path: _Path, node: ast.AST, like: CodeType) -> list[CodeType]:
     statement: Any = node
     flags = like.co_flags & _FUTURE_FLAGS | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     module = compile(ast.Module([statement], []), like.co_filename, "exec", flags, True)
-    return [code for code in _nested(module) if _signature(code) == _signature(like)]
+    return [code for code in nested_in(module) if _signature(code) == _signature(like)]
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested_in(code: CodeType) -> Iterator[CodeType]:
+    """Yield a code object, and all that are defined inside it."""
     yield code
     for constant in code.co_consts:
         if type(constant) is CodeType:
-            yield from _nested(constant)
+            yield from nested_in(constant)
 
 
 def _signature(code: CodeType) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from itertools import islice
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from tensorviz.tracing.compiling import twin_of
+from tensorviz.tracing.compiling import nested_in, twin_of
 from tensorviz.tracing.kinds import KIND, Kind, attributes
 from tensorviz.tracing.places import UserCode
 
@@ -110,7 +110,7 @@ class Instrumenter:
 
     def named_in(self, code: CodeType, namespace: dict[str, Any]) -> list[_Found]:
         """Give the globals that code names. Plain functions wait until they are called."""
-        names = set(_names(code))
+        names = {name for each in nested_in(code) for name in each.co_names}
         found = [(name, namespace[name]) for name in sorted(names & namespace.keys())]
         for prefix, module in list(found):
             if (
@@ -212,13 +212,6 @@ def _file_of(cls: type) -> str:
     methods = [member for member in vars(cls).values() if type(member) is FunctionType]
     # A class with neither a file nor a Python method has no code to trace.
     return methods[0].__code__.co_filename if methods else __file__
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from _names(constant)
 
 
 def _enclosed(function: FunctionType) -> Iterator[_Found]:

@@ -13,7 +13,7 @@ from tensorviz.tracing.kinds import KIND, TENSORS, Kind, contents, is_stateless
 from tensorviz.tracing.operands import OPERAND, Operands
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.recorder import Recorder, is_shared
-from tensorviz.tracing.steps import OpaqueStep, Step
+from tensorviz.tracing.steps import OpaqueStep
 from tensorviz.tracing.values import Value
 
 __all__ = ["LibraryCall"]
@@ -40,15 +40,11 @@ class LibraryCall:
         self._owners: list[Any] = []
         self._returned: int | None = None
         self._whole = whole
-        self._step = recorder.running = OpaqueStep(place, name, (), {}, self._inputs)
-        self._step.by_name = True
-        self._step.args = tuple(self._argument(x) for x in args)
-        self._step.kwargs = {key: self._argument(x) for key, x in kwargs.items()}
+        self.step = recorder.running = OpaqueStep(place, name, (), {}, self._inputs)
+        self.step.by_name = True
+        self.step.args = tuple(self._argument(x) for x in args)
+        self.step.kwargs = {key: self._argument(x) for key, x in kwargs.items()}
         recorder.libraries.append(weakref.ref(self, recorder.libraries.remove))
-
-    @property
-    def step(self) -> Step:
-        return self._step
 
     def hear_return(self, result: Any, frame: FrameType) -> None:
         """Take a bad result that a callback hands to the library as one more input."""
@@ -71,16 +67,16 @@ class LibraryCall:
         written = [
             x for x, value in self._passed.values() if self._whole and self._changed(x, value)
         ]
-        recorder.doubt_reading(self._step)
-        recorder.record(self._step, [*made.values(), *written])
-        if not self._step.outputs:
+        recorder.doubt_reading(self.step)
+        recorder.record(self.step, [*made.values(), *written])
+        if not self.step.outputs:
             for value in self._inputs:
                 value.shown = True
             if not all(value.finite for value in self._inputs):
-                recorder.escaped = self._step.place
+                recorder.escaped = self.step.place
 
     def _argument(self, x: Any) -> Any:
-        kind, recorder, place = KIND[type(x)], self._recorder, self._step.place
+        kind, recorder, place = KIND[type(x)], self._recorder, self.step.place
         if kind is Kind.PLAIN or is_shared(x):
             return x
         if kind is Kind.SEQUENCE and len(x) <= _MOST_ITEMS and _is_flat(x):
@@ -92,7 +88,7 @@ class LibraryCall:
         return x if kind is Kind.FLOAT else ...
 
     def _look_inside(self, x: Any, kind: str) -> None:
-        recorder, place = self._recorder, self._step.place
+        recorder, place = self._recorder, self.step.place
         container = kind is Kind.SEQUENCE or kind is Kind.MAPPING
         for part in _tensors([x], _MOST_ITEMS):
             # What an object holds is not read again at each call: it may be a whole data set.
@@ -104,7 +100,7 @@ class LibraryCall:
         if not container and not stateless:
             self._owners.append(x)
         if (len(x) > _MOST_ITEMS) if container else not stateless:
-            self._step.doubt = (
+            self.step.doubt = (
                 f"it may already have been inside the {type(x).__name__} that was passed"
             )
 

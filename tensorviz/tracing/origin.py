@@ -1,6 +1,6 @@
 """The answer to "where was this NaN born?", and its wording."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tensorviz.core.indexing import format_index
@@ -70,7 +70,7 @@ class Origin:
     operands: tuple[Any, ...]
     cause: str
     hint: str
-    path: tuple[Hop, ...] = field(default=())
+    path: tuple[Hop, ...] = ()
     root: "Origin | None" = None
     suspect: Hop | None = None
     doubts: tuple[str, ...] = ()

@@ -133,7 +133,8 @@ class Recorder:
         if name is None and type(x) is np.ndarray and x.base is not None:
             name = self.instrumenter.older_name(x.base) and ""
         step: Step
-        if name is None and self.library and (library := self.library.step):
+        if name is None and (call := self.library):
+            library = call.step
             step = OpaqueStep(library.place, library.name, (), NO_KEYWORDS, tuple(library.inputs))
             step.hidden, step.doubt = True, library.doubt
         else:
