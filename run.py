@@ -1,10 +1,13 @@
-"""Set the project up in `.venv`, and run it. This needs only Python 3.11 or later.
+"""Set the project up and run it. This needs only Python 3.11 or later.
 
 python3 run.py demo [OPTIONS]    open the tour in JupyterLab
 python3 run.py test [ARGS]       run the tests; ARGS go to pytest
+python3 run.py oldest [ARGS]     the same, on the oldest versions that pyproject.toml allows
 python3 run.py lint              ruff, mypy, import-linter and tsc
 python3 run.py wheel             build the wheel, and try it with only its required dependencies
 python3 run.py bench [NAME...]   time tensorviz beside its peers
+
+Each Python gets its own environment, such as `.venv/3.13` for `python3.13 run.py test`.
 """
 
 import hashlib
@@ -14,6 +17,9 @@ import subprocess
 import sys
 import tempfile
 import venv
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 if sys.version_info < (3, 11):  # noqa: UP036
@@ -22,9 +28,12 @@ if sys.version_info < (3, 11):  # noqa: UP036
 import tomllib
 
 ROOT = Path(__file__).resolve().parent
-ENVIRONMENT = ROOT / ".venv"
-PROJECT = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
-GROUPS = tomllib.loads(PROJECT)["dependency-groups"]
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+ENVIRONMENT = ROOT / ".venv" / PYTHON
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+GROUPS = PROJECT["dependency-groups"]
+EXTRAS = PROJECT["project"]["optional-dependencies"]
+PIP_INSTALL = ("python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check")
 CPU_TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
 
 
@@ -45,39 +54,54 @@ def run(*command: object, **where: Path) -> None:
         sys.exit(f"This failed: {' '.join(map(str, command))}")
 
 
-def install(extras: str, *groups: str) -> None:
+def install(
+    extras: Iterable[str], requirements: Sequence[str] = (), environment: Path = ENVIRONMENT
+) -> None:
     """Install the project, unless that was done since `pyproject.toml` last changed."""
-    done = ENVIRONMENT / hashlib.sha256(repr((PROJECT, extras, groups)).encode()).hexdigest()
+    project = f".[{','.join(extras)}]"
+    done = environment / hashlib.sha256(repr((PROJECT, project, requirements)).encode()).hexdigest()
     if done.exists():
         return
-    print(f"Installing into {ENVIRONMENT}. The first time takes a few minutes.", flush=True)
-    if not shutil.which("pip", path=scripts(ENVIRONMENT)):
-        venv.create(ENVIRONMENT, with_pip=True)
-    requirements = [requirement for group in groups for requirement in GROUPS[group]]
-    pip = ("python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check")
+    print(f"Installing into {environment}. The first time takes a few minutes.", flush=True)
+    if not shutil.which("pip", path=scripts(environment)):
+        venv.create(environment, with_pip=True)
+    installs = partial(succeeds, *PIP_INSTALL, environment=environment)
     for torch in (each for each in requirements if each.startswith("torch==")):
         # On Linux the default build brings gigabytes of CUDA. It is the last resort.
-        if sys.platform == "linux" and not succeeds(*pip, f"{torch}+cpu"):
+        if sys.platform == "linux" and not installs(f"{torch}+cpu"):
             print("Trying PyTorch's own index for its CPU build.", flush=True)
-            succeeds(*pip, "--retries=1", "--extra-index-url", CPU_TORCH_INDEX, f"{torch}+cpu")
-    run(*pip, "--editable", f".[{extras}]", *requirements)
+            installs("--retries=1", "--extra-index-url", CPU_TORCH_INDEX, f"{torch}+cpu")
+    run(*PIP_INSTALL, "--editable", project, *requirements, environment=environment)
     done.touch()
 
 
-def install_chromium() -> None:
+def install_chromium(environment: Path = ENVIRONMENT) -> None:
     """Get Chromium if there is none. Failing that, the browser tests say how to."""
+    python = partial(succeeds, "python", environment=environment)
     find = "from tests.browser.chromium import is_installed; raise SystemExit(not is_installed())"
-    if os.environ.get("TENSORVIZ_CHROMIUM") or succeeds("python", "-c", find):
+    if os.environ.get("TENSORVIZ_CHROMIUM") or python("-c", find):
         return
     if shutil.which("apt-get") and os.geteuid() == 0:
         succeeds("apt-get", "update", "-qq")
         succeeds("apt-get", "install", "-qq", "--yes", "chromium", "fonts-dejavu-core")
-    if not succeeds("python", "-c", find):
-        succeeds("python", "-m", "playwright", "install", "chromium")
+    if not python("-c", find):
+        python("-m", "playwright", "install", "chromium")
+
+
+def floors() -> list[str]:
+    """Pin each requirement of the project and its tests that has a lower bound to that bound."""
+    every = chain(PROJECT["project"]["dependencies"], *EXTRAS.values(), GROUPS["test"])
+    return [each.replace(">=", "==") for each in every if ">=" in each]
+
+
+def run_tests(arguments: Sequence[str], environment: Path, pins: Sequence[str] = ()) -> None:
+    install(EXTRAS, [*GROUPS["test"], *pins], environment)
+    install_chromium(environment)
+    run("python", "-m", "pytest", *arguments, environment=environment)
 
 
 def demo(*options: str) -> None:
-    install("lab")
+    install(["lab"])
     try:
         run("tensorviz", "demo", *options, cwd=Path.cwd())
     except KeyboardInterrupt:
@@ -85,13 +109,15 @@ def demo(*options: str) -> None:
 
 
 def test(*arguments: str) -> None:
-    install("lab,files,tflite", "test")
-    install_chromium()
-    run("python", "-m", "pytest", *arguments)
+    run_tests(arguments, ENVIRONMENT)
+
+
+def oldest(*arguments: str) -> None:
+    run_tests(arguments, ENVIRONMENT.with_name(f"{PYTHON}-oldest"), floors())
 
 
 def lint() -> None:
-    install("lab,files,tflite", "test", "lint")
+    install(EXTRAS, GROUPS["test"] + GROUPS["lint"])
     run("ruff", "check")
     run("ruff", "format", "--check")
     run("mypy")
@@ -111,13 +137,13 @@ def wheel() -> None:
 
 
 def bench(*names: str) -> None:
-    install("lab,files,tflite", "test", "peers")
+    install(EXTRAS, GROUPS["test"] + GROUPS["peers"])
     install_chromium()
     run("python", "-m", "benchmarks", *names)
 
 
 if __name__ == "__main__":
-    commands = {command.__name__: command for command in (demo, test, lint, wheel, bench)}
+    commands = {command.__name__: command for command in (demo, test, oldest, lint, wheel, bench)}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])
