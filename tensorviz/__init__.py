@@ -3,7 +3,6 @@
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from tensorviz import ops
 from tensorviz.core import fillers, validators
 from tensorviz.core.compare import compare
 from tensorviz.core.errors import TensorvizError
@@ -13,6 +12,7 @@ from tensorviz.core.tensor import Tensor
 from tensorviz.core.validators import TensorValueError
 
 if TYPE_CHECKING:
+    from tensorviz import ops
     from tensorviz.files.loading import load
     from tensorviz.tracing.origin import Origin
     from tensorviz.tracing.running import trace
@@ -61,6 +61,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return pkgutil.resolve_name("tensorviz.ops:")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return pkgutil.resolve_name(f"{_LAZY[name]}:{name}")

@@ -10,6 +10,7 @@ __all__ = [
     "Kernel",
     "kernel",
     "once",
+    "postpone",
     "prefetch",
     "start_numba",
     "summing_kernel",
@@ -18,9 +19,12 @@ __all__ = [
 
 _WORTH_STARTING = 2**20
 _WORTH_CALLING = 2**16
+# NumPy scans about this many elements in the time that numba takes to start.
+_REPAYS_STARTING = 2**27
 _CACHE_LINE = 64
 _started = threading.Event()
 _starting = threading.RLock()
+_left_to_numpy = 0
 Result = TypeVar("Result")
 
 
@@ -41,7 +45,19 @@ def worth_compiling(size: int) -> bool:
     Starting numba takes far longer than NumPy needs for a million elements, so the bar is
     high until some larger tensor has paid for that.
     """
-    return size > (_WORTH_CALLING if _started.is_set() else _WORTH_STARTING)
+    global _left_to_numpy
+    if _started.is_set():
+        return size > _WORTH_CALLING
+    if size <= _WORTH_STARTING:
+        return False
+    _left_to_numpy -= size
+    return _left_to_numpy < 0
+
+
+def postpone() -> None:
+    """Raise that bar for a process that will soon end, until it has had work enough to repay it."""
+    global _left_to_numpy
+    _left_to_numpy = _REPAYS_STARTING
 
 
 def prefetch(address: Any, size: int) -> None:

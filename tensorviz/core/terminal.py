@@ -1,0 +1,25 @@
+"""Printing a report wherever the standard output goes."""
+
+import sys
+
+__all__ = ["write"]
+
+_IN_ASCII = str.maketrans("·×−→←…▁▂▃▄▅▆▇█", "|x-><~_.-=+*#@")
+
+
+def write(text: str) -> None:
+    """Print text in any encoding, such as that of a pipe on Windows, and with no control codes."""
+    # A name in a file must not get to drive the terminal.
+    text = "\n".join(map(_printable, text.split("\n")))
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    try:
+        text.encode(encoding)
+    except UnicodeEncodeError:
+        text = text.translate(_IN_ASCII).encode(encoding, "backslashreplace").decode(encoding)
+    print(text, flush=True)
+
+
+def _printable(line: str) -> str:
+    if line.isprintable():
+        return line
+    return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in line)
