@@ -2,6 +2,7 @@
 
 import functools
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,9 @@ def _dataset(h5py: Any, file: File, name: str, dataset: Any) -> FileTensor | Oth
         return Other(f"a dataset of {kind}")
     if dataset.external:
         return Unreadable(f"a dataset whose bytes are in another file, {dataset.external[0][0]}")
+    if dataset.is_virtual and (missing := _missing_source(h5py, file, dataset)):
+        # HDF5 would silently give the fill value, and a lost part would pass for healthy zeros.
+        return Unreadable(f"a virtual dataset whose source is missing: {missing}")
     chunks = dataset.chunks
     shape = check_shape(file.path, name, dataset.shape, math.prod(chunks or ()) * dtype.itemsize)
     # h5py holds one lock for the whole process, so plain bytes are read faster without it.
@@ -68,6 +72,23 @@ def _dataset(h5py: Any, file: File, name: str, dataset: Any) -> FileTensor | Oth
             raise BadFileError(file.path, f"{name} claims more bytes than the file holds")
         return strided_tensor(file, start, shape, dtype)
     return FileTensor(shape, dtype, functools.partial(_fetch, file, name), grain=chunks)
+
+
+def _missing_source(h5py: Any, file: File, dataset: Any) -> str | None:
+    """Look for each source of a virtual dataset where HDF5 does by default."""
+    folder = file.path.parent
+    for source, name in {(part.file_name, part.dset_name) for part in dataset.virtual_sources()}:
+        if "%b" in source + name:  # A pattern, which stands for however many sources there are.
+            continue
+        path = file.path if source == "." else Path(source)
+        nearby = Path(path.name) if path.is_absolute() else path
+        found = next(filter(Path.is_file, [folder / path, folder / nearby, nearby]), None)
+        if found is None:
+            return str(source)
+        with h5py.File(found, "r") as root:
+            if name not in root:
+                return f"{name} in {found.name}"
+    return None
 
 
 def _fetch(file: File, name: str, box: Box) -> Array:

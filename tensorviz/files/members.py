@@ -13,12 +13,10 @@ from tensorviz.core.blocks import Shape
 from tensorviz.core.dtypes import Array
 from tensorviz.core.errors import BadTypeError, BadValueError, TensorvizError
 from tensorviz.core.source import Source
-from tensorviz.core.text import bytes_text, shape_text
+from tensorviz.core.text import bytes_text, count_text, shape_text
 from tensorviz.files.disk import BadFileError
 
 __all__ = [
-    "MAX_CHUNK_BYTES",
-    "MAX_ELEMENTS",
     "MAX_HEADER_BYTES",
     "Archive",
     "FileTensor",
@@ -27,8 +25,8 @@ __all__ = [
     "check_shape",
 ]
 
-MAX_ELEMENTS = 2**44
-MAX_CHUNK_BYTES = 2**31
+_MAX_ELEMENTS = 2**44
+_MAX_CHUNK_BYTES = 2**31
 MAX_HEADER_BYTES = 2**26
 _MAX_RANK = 32
 _LISTED = 20
@@ -112,10 +110,11 @@ class Archive(Mapping[Any, Any]):
         return len(self._members)
 
     def __repr__(self) -> str:
-        lines = [f"{self.path.name}: {len(self)} member{'s' * (len(self) != 1)}"]
+        lines = [f"{self.path.name}: {count_text(len(self), 'member')}"]
         for name in list(self)[:_LISTED]:
             member = self[name]
-            about = f"{len(member)} members" if isinstance(member, Mapping) else f"{member!r:.80}"
+            is_group = isinstance(member, Mapping)
+            about = count_text(len(member), "member") if is_group else f"{member!r:.80}"
             lines.append(f"  {name}  {about}")
         return "\n".join(lines + [f"  and {len(self) - _LISTED} more"] * (len(self) > _LISTED))
 
@@ -124,16 +123,16 @@ def check_shape(path: Path, name: str, shape: Any, chunk_bytes: int = 0) -> Shap
     """Refuse a shape that is malformed or beyond the limits, before anything is sized by it."""
     if not isinstance(shape, list | tuple) or not all(type(n) is int and n >= 0 for n in shape):
         raise BadFileError(path, f"its header is damaged: {name} has the shape {shape!r:.80}")
-    if len(shape) > _MAX_RANK or math.prod(filter(None, shape)) > MAX_ELEMENTS:
+    if len(shape) > _MAX_RANK or math.prod(filter(None, shape)) > _MAX_ELEMENTS:
         raise BadFileError(
             path,
             f"{name} claims the shape {shape!r:.80}, but the limit is 2**44 elements and "
             f"{_MAX_RANK} axes",
         )
-    if chunk_bytes > MAX_CHUNK_BYTES:
+    if chunk_bytes > _MAX_CHUNK_BYTES:
         raise BadFileError(
             path,
             f"{name} has chunks of {bytes_text(chunk_bytes)}, but the limit is "
-            f"{bytes_text(MAX_CHUNK_BYTES)}, because a chunk is unpacked whole",
+            f"{bytes_text(_MAX_CHUNK_BYTES)}, because a chunk is unpacked whole",
         )
     return tuple(shape)

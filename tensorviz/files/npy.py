@@ -1,25 +1,25 @@
 """NumPy's `.npy` and `.npz`. NumPy parses the headers, and no pickle is ever loaded."""
 
+import functools
 import io
 import math
-import warnings
-import zipfile
 from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy_format
 
 from tensorviz.core.dtypes import dtype_named, is_numeric
+from tensorviz.core.quiet import quietly
 from tensorviz.files.disk import BadFileError, File, blaming
 from tensorviz.files.members import Archive, FileTensor, Other, Unreadable, check_shape
 from tensorviz.files.strided import dense_strides, strided_tensor
-from tensorviz.files.zips import Deflated, data_start
+from tensorviz.files.zips import Deflated, Entry
 
 __all__ = ["MAGIC", "open_npy", "open_npz"]
 
 MAGIC = npy_format.MAGIC_PREFIX
 _LONGEST_HEADER = 2**16
-_PREAMBLE = 12
+_USUAL_HEADER = 128
 
 
 def open_npy(file: File, raw: np.dtype[Any] | None) -> FileTensor:
@@ -30,17 +30,16 @@ def open_npy(file: File, raw: np.dtype[Any] | None) -> FileTensor:
     return found
 
 
-def open_npz(file: File, entries: dict[str, zipfile.ZipInfo], raw: np.dtype[Any] | None) -> Archive:
+def open_npz(file: File, entries: dict[str, Entry], raw: np.dtype[Any] | None) -> Archive:
     """Open every member's header."""
     members: dict[str, FileTensor | Other] = {}
     for name, entry in entries.items():
         if not name.lower().endswith(".npy") or name.startswith("__MACOSX/"):
             members[name] = Other("a file that is not an array")
-        elif entry.compress_type == zipfile.ZIP_STORED:
-            start = data_start(file, entry)
-            members[name[:-4]] = _array(file, name, file, start, entry.file_size, raw)
+        elif entry.is_deflated:
+            members[name[:-4]] = _array(file, name, Deflated(file, entry), 0, entry.size, raw)
         else:
-            members[name[:-4]] = _array(file, name, Deflated(file, entry), 0, entry.file_size, raw)
+            members[name[:-4]] = _array(file, name, file, entry.start, entry.size, raw)
     return Archive(file.path, members)
 
 
@@ -72,7 +71,8 @@ def _array(
 
 def _header(data: File | Deflated, start: int, size: int) -> tuple[int, Any, bool, np.dtype[Any]]:
     """Give the length of a header, and the shape, order and dtype in it."""
-    preamble = io.BytesIO(data.read(start, min(_PREAMBLE, size)))
+    head = data.read(start, min(_USUAL_HEADER, size))
+    preamble = io.BytesIO(head)
     major, _ = npy_format.read_magic(preamble)
     if major not in (1, 2, 3):
         raise ValueError(f"there is no version {major} of the format")
@@ -80,12 +80,18 @@ def _header(data: File | Deflated, start: int, size: int) -> tuple[int, Any, boo
     if length > _LONGEST_HEADER:
         raise ValueError(f"it claims {length} bytes, but the limit is {_LONGEST_HEADER}")
     length += preamble.tell()
-    text = data.read(start, min(length, size))[npy_format.MAGIC_LEN :]
+    if length > len(head):
+        head = data.read(start, min(length, size))
+    return length, *_parse(major, head[npy_format.MAGIC_LEN : length])
+
+
+@functools.lru_cache(maxsize=64)  # The layers of a model repeat a few shapes.
+def _parse(major: int, text: bytes) -> tuple[Any, bool, np.dtype[Any]]:
     read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
     # NumPy saves float8_e5m2 as "<f1", and then cannot read that.
     readable = text.replace(b"'<f1'", b"'|V1'")
-    with warnings.catch_warnings(action="ignore"):  # It grumbles about files from Python 2.
+    with quietly():  # It grumbles about files from Python 2.
         shape, fortran, dtype = read(io.BytesIO(readable), max_header_size=_LONGEST_HEADER)
     if readable != text and not dtype.names:
         dtype = dtype_named("float8_e5m2")
-    return length, shape, fortran, dtype
+    return shape, fortran, dtype

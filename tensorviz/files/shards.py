@@ -25,9 +25,10 @@ def open_index(file: File, open_shard: Callable[[File], object]) -> Archive:
             raise BadFileError(file.path, f"it lists {tensor} in {name}, which does not hold it")
         members[tensor] = shard[tensor]
     # Loaders take all that a shard holds, listed or not, so a NaN there matters too.
-    for shard in shards.values():
+    for name, shard in shards.items():
         assert isinstance(shard, Mapping)
-        members |= {tensor: shard[tensor] for tensor in shard if tensor not in members}
+        for tensor in (tensor for tensor in shard if places.get(tensor) != name):
+            members[f"{name}/{tensor}" if tensor in members else tensor] = shard[tensor]
     return Archive(file.path, members)
 
 

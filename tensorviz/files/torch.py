@@ -10,8 +10,6 @@ import pickle
 import re
 import threading
 import types
-import warnings
-import zipfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,12 +18,13 @@ import numpy as np
 from tensorviz.core.dtypes import dtype_named
 from tensorviz.core.errors import TensorvizError
 from tensorviz.core.leaves import MAX_DEPTH, MAX_ITEMS
+from tensorviz.core.quiet import quietly
 from tensorviz.core.text import bytes_text
 from tensorviz.files.disk import BadFileError, File, blaming, library
 from tensorviz.files.members import Archive, Other, check_shape
 from tensorviz.files.stand_ins import KNOWN, CallError, Pickled, for_unknown
 from tensorviz.files.strided import span, strided_tensor
-from tensorviz.files.zips import data_start
+from tensorviz.files.zips import Entry
 
 __all__ = ["MAX_LOADED_BYTES", "MAX_PICKLE_BYTES", "MAX_REPEATED", "open_checkpoint"]
 
@@ -42,12 +41,12 @@ class _NotInPlaceError(TensorvizError):
     """A tensor cannot be read straight from the file."""
 
 
-def open_checkpoint(file: File, entries: dict[str, zipfile.ZipInfo] | None) -> Any:
+def open_checkpoint(file: File, entries: dict[str, Entry] | None) -> Any:
     """Open a checkpoint from the entries of its zip. The format before PyTorch 1.6 has none."""
     records = {name.partition("/")[2]: entry for name, entry in (entries or {}).items()}
     if "constants.pkl" in records:
         raise BadFileError(file.path, "it is TorchScript, which is code. Save a state_dict instead")
-    if any(e.file_size > MAX_PICKLE_BYTES for n, e in records.items() if not n.startswith("data/")):
+    if any(e.size > MAX_PICKLE_BYTES for n, e in records.items() if not n.startswith("data/")):
         limit = bytes_text(MAX_PICKLE_BYTES)
         raise BadFileError(file.path, f"beside its tensors it holds more than the limit of {limit}")
     torch = library("torch", file.path)
@@ -64,12 +63,12 @@ def open_checkpoint(file: File, entries: dict[str, zipfile.ZipInfo] | None) -> A
     return Archive(file.path, found) if isinstance(found, dict) else found
 
 
-def _open_in_place(torch: Any, file: File, records: dict[str, zipfile.ZipInfo]) -> Any:
-    if not records or any(entry.compress_type != zipfile.ZIP_STORED for entry in records.values()):
+def _open_in_place(torch: Any, file: File, records: dict[str, Entry]) -> Any:
+    if not records or any(entry.is_deflated for entry in records.values()):
         raise _NotInPlaceError
-    if "byteorder" in records and file.read(data_start(file, records["byteorder"]), 3) == b"big":
+    if "byteorder" in records and file.read(records["byteorder"].start, 3) == b"big":
         raise _NotInPlaceError
-    sizes = {data_start(file, e): e.file_size for n, e in records.items() if n.startswith("data/")}
+    sizes = {entry.start: entry.size for name, entry in records.items() if name.startswith("data/")}
 
     def in_place(tensor: Any) -> Any:
         if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
@@ -96,8 +95,8 @@ def _open_in_place(torch: Any, file: File, records: dict[str, zipfile.ZipInfo]) 
     return _rebuilt(torch, file, loaded, in_place)
 
 
-def _load_whole(torch: Any, file: File, records: dict[str, zipfile.ZipInfo]) -> Any:
-    if (size := sum(entry.file_size for entry in records.values()) or file.size) > MAX_LOADED_BYTES:
+def _load_whole(torch: Any, file: File, records: dict[str, Entry]) -> Any:
+    if (size := sum(entry.size for entry in records.values()) or file.size) > MAX_LOADED_BYTES:
         raise BadFileError(
             file.path,
             "it is in the old format, repacked, or has sparse or quantised tensors, so it must be "
@@ -134,7 +133,7 @@ def _check_repeats(file: File, tensor: Any) -> None:
 def _load(torch: Any, file: File, device: str) -> Any:
     """Load it, trying again with a stand-in for each class that PyTorch refuses."""
     unknown: list[str] = []
-    with file.unchanged(), warnings.catch_warnings(action="ignore"):  # Advice on using torch.load.
+    with file.unchanged(), quietly():  # It gives advice on using torch.load.
         while True:
             try:
                 with file.path.open("rb") as stream, _only(torch, unknown):

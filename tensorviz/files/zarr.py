@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from tensorviz.core.adapters.arrays import axis_names
 from tensorviz.core.blocks import Box
 from tensorviz.core.dtypes import Array, is_numeric
 from tensorviz.core.leaves import MAX_DEPTH, MAX_ITEMS
+from tensorviz.core.quiet import quietly
 from tensorviz.files.disk import BadFileError, File, blaming, library
 from tensorviz.files.members import Archive, FileTensor, Other, Unreadable, check_shape
 
@@ -50,7 +50,7 @@ def open_zarr(path: Path) -> FileTensor | Archive:
 
     with contextlib.ExitStack() as stack:
         # It warns of codecs that its specification does not have yet.
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(quietly())
         visit(
             "", path if path.is_dir() else zipfile.Path(stack.enter_context(zipfile.ZipFile(path)))
         )
