@@ -13,11 +13,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
-from tensorviz.core.errors import BadValueError, TensorvizError
+from tensorviz.core.compiling import postpone
+from tensorviz.core.errors import BadValueError, MissingPackageError, TensorvizError
+from tensorviz.core.terminal import report
 
 __all__ = ["main"]
 
-_FOUND, _REFUSED = 1, 2
+_FOUND, _REFUSED, _INTERRUPTED = 1, 2, 128 + signal.SIGINT
+_LAB = {"jupyterlab": "jupyterlab", "sklearn": "scikit-learn"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except TensorvizError as error:
         print(f"tensorviz: {error}", file=sys.stderr)
         return _REFUSED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
     return status
 
 
@@ -69,11 +74,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _demo(options: argparse.Namespace) -> int:
-    if missing := [
-        name for name in ("jupyterlab", "sklearn") if not importlib.util.find_spec(name)
-    ]:
-        raise BadValueError(
-            f"The demo needs {' and '.join(missing)}. In the project's folder: pip install '.[lab]'"
+    if missing := [name for module, name in _LAB.items() if not importlib.util.find_spec(module)]:
+        raise MissingPackageError(
+            f"The demo needs the [lab] extra. Install it with: pip install {' '.join(missing)}"
         )
     notebook = options.folder.resolve() / "tour.ipynb"
     try:
@@ -102,10 +105,8 @@ def _tour() -> bytes:
 def _show(options: argparse.Namespace) -> int:
     from tensorviz.listing import show_files
 
-    try:
-        return _FOUND * show_files(options)
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+    postpone()
+    return _FOUND * show_files(options)
 
 
 def _trace(options: argparse.Namespace) -> int:
@@ -123,19 +124,19 @@ def _trace(options: argparse.Namespace) -> int:
     run = Run(
         memory=DEFAULT_MEMORY if options.memory is None else options.memory, include=options.include
     )
+    postpone()
     status, trace = 0, None
     try:
         trace = run.execute(ast.parse(source, file), file, vars(script), result=False)
     except BaseException as error:
-        trace, status = getattr(error, "tensorviz_trace", None), _report(error, file)
+        trace, status = getattr(error, "tensorviz_trace", None), _ending(error, file)
     if trace is None:
         return status
-    sys.stdout.flush()
-    print(trace)
+    report(str(trace))
     return status or _FOUND * bool(trace.origins())
 
 
-def _report(error: BaseException, file: str) -> int:
+def _ending(error: BaseException, file: str) -> int:
     """Do what Python does with an exception that ends a script, and give the exit status."""
     if isinstance(error, SystemExit):
         if error.code is None or isinstance(error.code, int):
@@ -146,4 +147,4 @@ def _report(error: BaseException, file: str) -> int:
     while entry and entry.tb_frame.f_code.co_filename != file:
         entry = entry.tb_next
     traceback.print_exception(type(error), error, entry)
-    return 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1

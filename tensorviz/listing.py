@@ -1,10 +1,9 @@
 """`tensorviz show`: a file's tensors, or two files' differences, as text or JSON."""
 
 import argparse
+import functools
 import json
 import math
-import os
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from tensorviz.core.kinds import Kind
 from tensorviz.core.leaves import leaves
 from tensorviz.core.locate import locate
 from tensorviz.core.pairing import Comparisons
+from tensorviz.core.terminal import report
 from tensorviz.files.disk import BadFileError
 from tensorviz.files.loading import load
 from tensorviz.widgets.collection import Collection, Row
@@ -24,6 +24,7 @@ __all__ = ["show_files"]
 _COUNTS = ("size", "nan", "posinf", "neginf", "zeros")
 _STATISTICS = ("min", "max", "mean", "std")
 _BAD_KINDS: tuple[Kind, ...] = ("nan", "posinf", "neginf")
+_json = functools.partial(json.dumps, allow_nan=False)
 
 
 def show_files(options: argparse.Namespace) -> bool:
@@ -36,7 +37,7 @@ def show_files(options: argparse.Namespace) -> bool:
         raise BadValueError("Cannot check for NaN or Inf while comparing. Check each file alone.")
     a, b = (_tensors(path, options.dtype) for path in (options.file, options.other))
     found = compare(a, b, options.rtol, options.atol, options.limit)
-    _print(_of_comparisons(found) if options.json else str(found))
+    report(_json(_of_comparisons(found)) if options.json else str(found))
     return bool(options.fail_on_difference and not found.equal)
 
 
@@ -51,7 +52,7 @@ def _show_one(options: argparse.Namespace) -> bool:
     if not leaves(contents):
         raise BadFileError(options.file, "it holds no tensor")
     table = Collection(contents, name=Path(options.file).name)
-    _print(_of_table(table, options) if options.json else table.describe(every=True))
+    report(_json(_of_table(table, options)) if options.json else table.describe(every=True))
     summaries = [row.summary for row in table.rows if row.summary]
     if options.fail_on_nan and any(found.nan for found in summaries):
         return True
@@ -109,14 +110,3 @@ def _number(value: Any) -> Any:
     if value is None or isinstance(value, int):
         return value
     return float(value) if math.isfinite(value) else str(value)
-
-
-def _print(report: str | dict[str, Any]) -> None:
-    text = json.dumps(report, allow_nan=False) if isinstance(report, dict) else report
-    # A name in a file must not get to drive the terminal.
-    text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-    encoding = sys.stdout.encoding or "utf-8"
-    try:
-        print(text.encode(encoding, "replace").decode(encoding), flush=True)
-    except BrokenPipeError:  # As with `| head`. Python would flush again, and complain, at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

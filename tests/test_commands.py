@@ -75,6 +75,25 @@ def test_a_script_with_a_nan_fails(tmp_path):
     assert "np.log" not in done.stdout
 
 
+def test_the_verdict_reaches_a_pipe_that_is_not_unicode(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    done = run_script(tmp_path, "σ = np.zeros((2, 2))\nx = σ / σ".encode())
+    assert done.returncode == 1
+    assert r"`\u03c3 / \u03c3` at [0, 0]" in done.stdout
+
+
+def test_a_script_may_spawn_processes(tmp_path):
+    text = b"""import multiprocessing
+def square(x):
+    return x * x
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.map(square, [3]))
+"""
+    done = run_script(tmp_path, text)
+    assert (done.returncode, done.stdout[:4]) == (0, "[9]\n")
+
+
 @pytest.mark.parametrize(
     ("text", "status", "words"),
     [

@@ -1,10 +1,13 @@
 """Printing a report wherever the standard output goes."""
 
+import os
 import sys
 
-__all__ = ["write"]
+__all__ = ["report", "write"]
 
-_IN_ASCII = str.maketrans("·×−→←…▁▂▃▄▅▆▇█", "|x-><~_.-=+*#@")
+_IN_ASCII = str.maketrans("·×−–▁▂▃▄▅▆▇█", "|x--_.-=+*#@") | {
+    ord(sign): text for sign, text in {"→": "->", "←": "<-", "…": "..."}.items()
+}
 
 
 def write(text: str) -> None:
@@ -17,6 +20,14 @@ def write(text: str) -> None:
     except UnicodeEncodeError:
         text = text.translate(_IN_ASCII).encode(encoding, "backslashreplace").decode(encoding)
     print(text, flush=True)
+
+
+def report(text: str) -> None:
+    """Write a command's output. A reader that leaves early must not change the exit status."""
+    try:
+        write(text)
+    except BrokenPipeError:  # As with `| head`. Python would flush again, and complain, at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _printable(line: str) -> str:

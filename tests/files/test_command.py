@@ -118,15 +118,16 @@ def test_collections_are_compared_by_path():
     assert not tv.compare({"a": x, "b": x}, {"a": x}).equal
 
 
-def test_a_plain_terminal_and_no_framework(show):
+def test_a_plain_terminal_and_nothing_that_is_slow_to_start(show):
     code = """
 import sys, tensorviz.cli
 tensorviz.cli.main()
-print(*{"torch", "numba"} & set(sys.modules))
+print(*{"torch", "numba", "tensorviz.ops"} & set(sys.modules))
 """
-    command = [sys.executable, "-c", code, "show", "good.safetensors"]
+    command = [sys.executable, "-c", code, "show", "large.npy"]
+    np.save("large.npy", np.ones(2**22, np.float32))
     out = subprocess.check_output(
         command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, text=True
     )
-    assert out.startswith("good.safetensors: 3 tensors")
+    assert out.startswith("large.npy: 1 tensor | 4,194,304 elements")
     assert out.endswith("\n\n")
