@@ -8,6 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+__all__ = ["Call", "Diagnosis", "Index", "Indices", "Mask", "Operand", "Recorded", "Relation"]
+
 Index = tuple[int, ...]
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]

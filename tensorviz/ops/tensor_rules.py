@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorviz.ops.numpy_rules.spelling import functions
 from tensorviz.ops.registry import rule
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
@@ -11,12 +12,12 @@ from tensorviz.ops.wiring import Wiring
 __all__: list[str] = []
 
 
-def _named(*methods: str) -> list[str]:
-    return [f"tensorviz.Tensor.{method}" for method in methods]
+def _named(methods: str) -> list[str]:
+    return functions(methods, "tensorviz.Tensor")
 
 
 def _with_in_place(method: str) -> list[str]:
-    return _named(method, f"{method}_")
+    return _named(f"{method} {method}_")
 
 
 @rule(*_with_in_place("div"), meaning="divide")

@@ -53,7 +53,7 @@ def _opposite_infinities(e: Evidence) -> Diagnosis | None:
     up, down = e.first(lambda x: x == np.inf), e.first(lambda x: x == -np.inf)
     if not (e.nan and up and down):
         return None
-    cause = f"{e.name} of {e.size} values adds inf to -inf, and inf - inf is NaN."
+    cause = f"{e.name} of {count(e.size, 'value')} adds inf to -inf, and inf - inf is NaN."
     return e.say(cause, FOLLOW_INF, up)
 
 
@@ -75,7 +75,8 @@ def _product(e: Evidence) -> Diagnosis | None:
     if not (e.nan and e.first(is_zero)):
         return None
     if infinite := e.first(np.isinf):
-        cause = f"{e.name} of {e.size} values multiplies 0 by {infinite}, and 0 * inf is NaN."
+        values = count(e.size, "value")
+        cause = f"{e.name} of {values} multiplies 0 by {infinite}, and 0 * inf is NaN."
         return e.say(cause, FOLLOW_INF, infinite)
     cause = f"{e.name} overflows {largest(e.dtype)}, and then meets a zero: 0 * inf is NaN."
     return e.say(cause, "Add logarithms instead of multiplying.", e.biggest())

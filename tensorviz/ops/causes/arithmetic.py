@@ -47,9 +47,9 @@ def formula(e: Evidence, scalars: list[Scalar]) -> str:
     return f"{left} {SIGNS[e.meaning]} {_enclosed(words[1])}"
 
 
-def described(e: Evidence) -> str:
-    """Write the op with its values, or with their number if there are more than two."""
-    scalars = e.scalars(e.size) if e.size <= 2 else None
+def described(e: Evidence, most: int = 2) -> str:
+    """Write the op with its values, or with their number if there are more than `most`."""
+    scalars = e.scalars(e.size) if e.size <= most else None
     return formula(e, scalars) if scalars else f"{e.name} of {count(e.size, 'value')}"
 
 
@@ -180,7 +180,7 @@ def in_general(e: Evidence) -> Diagnosis | None:
     if biggest is None or not is_float(e.dtype):
         return None
     scalars = e.scalars(e.size) if e.size <= 3 else None
-    form = formula(e, scalars) if scalars else f"{e.name} of {e.size} values"
+    form = described(e, 3)
     if np.isinf(biggest.value):
         verb = "is NaN: it has no value for" if e.nan else "passes on"
         return e.say(f"{form} {verb} an infinite operand.", FOLLOW_INF, biggest)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.core.dtypes import float_info
+from tensorviz.core.dtypes import float_info as limits
+from tensorviz.core.indexing import format_index as place
 from tensorviz.core.text import count_text as count
-from tensorviz.ops.call import Index
 
 __all__ = ["count", "is_float", "largest", "limits", "magnitude", "number", "place", "widen"]
 
@@ -32,19 +32,9 @@ def magnitude(exact: Decimal) -> str:
     return f"{rounded:f}" if 1 <= abs(exact) < 10**6 else f"{rounded:g}"
 
 
-def place(index: Index | list[Any]) -> str:
-    """Write an index as it would be in code."""
-    return f"[{', '.join(map(str, index))}]"
-
-
 def is_float(dtype: np.dtype[Any]) -> bool:
     """Tell whether a dtype is a real or complex float, bfloat16 and float8 included."""
     return dtype.kind in "fc" or "float" in dtype.name
-
-
-def limits(dtype: np.dtype[Any]) -> Any:
-    """Return `finfo`, also for bfloat16 and float8."""
-    return float_info(dtype)
 
 
 def largest(dtype: np.dtype[Any]) -> str:

@@ -13,7 +13,7 @@ from tensorviz.ops.registry import rule
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
-__all__ = ["convert"]
+__all__: list[str] = []
 
 _SCALAR_TYPES = " ".join(
     name for name, kind in vars(np).items() if isinstance(kind, type) and kind in np.ScalarType
@@ -25,7 +25,7 @@ _SCALAR_TYPES = " ".join(
 @rule(*both("astype"), *functions(_SCALAR_TYPES), "ml_dtypes.bfloat16", meaning="cast")
 @rule("identity", *functions("copy deepcopy", "copy"), *both("copy"), meaning="copy")
 @rule(*methods("tolist __copy__ __deepcopy__ to_device"), meaning="copy")
-def convert(site: Site, a: Any = None, *rest: Any, **options: Any) -> Wiring | None:
+def _convert(site: Site, a: Any = None, *rest: Any, **options: Any) -> Wiring | None:
     """Wire an op that gives the same elements in another type, or with leading axes of 1."""
     a = options.get("object") if a is None else a
     if isinstance(a, str | bytes) or (a is None and not site.call.inputs):

@@ -36,17 +36,13 @@ def _matmul(site: Site, a: Any, b: Any, out: Any = None, **options: Any) -> Wiri
 
 
 @rule(*both("dot"), "numpy.inner", meaning="matmul")
-def _dot(site: Site, a: Any, b: Any, out: Any = None) -> Wiring:
+def _dot(site: Site, a: Any, b: Any, out: Any = None) -> Wiring | None:
     left, right = site.shape_of(a), site.shape_of(b)
     if not left or not right:
         return site.elementwise(a, b)
     if site.call.op == "numpy.inner":
         return _tensordot(site, a, b, (-1, -1))
-    return _tensordot(site, a, b, (-1, -2)) if len(right) > 2 else _matmul_of(site, a, b)
-
-
-def _matmul_of(site: Site, a: Any, b: Any) -> Wiring:
-    return site.wire(Contraction.matmul(site.shape_of(a), site.shape_of(b)), a, b)
+    return _tensordot(site, a, b, (-1, -2)) if len(right) > 2 else _matmul(site, a, b)
 
 
 @rule("numpy.tensordot", "numpy.linalg.tensordot", meaning="matmul")

@@ -79,7 +79,6 @@ def _gradient(site: Site, f: Any, *spacings: Any, axis: Any = None, edge_order: 
         )
         wiring = site.wire(spread, spacing)
     if even:
-        points = points.copy()
         points[1:-1, 1] = points[1:-1, 0]  # a central difference skips its own point
     return site.wire(_gathered(shape, along, points), f) | wiring
 

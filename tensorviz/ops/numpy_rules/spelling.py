@@ -1,7 +1,6 @@
 """NumPy spells most ops in several ways."""
 
 from collections.abc import Callable
-from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
@@ -33,16 +32,11 @@ def name_of(site: Site) -> str:
 
 def function_of(site: Site) -> Callable[..., Any]:
     """Return the NumPy function or method that was called."""
-    return _resolve(site.call.op)
+    function: Callable[..., Any] = resolve_name(site.call.op.replace(".", ":", 1))
+    return function
 
 
 def flattened(relation: Family, shape: tuple[int, ...]) -> Family:
     """Let a relation on a 1-D slot take any shape, as NumPy does for `axis=None`."""
     (flat,) = relation.shapes
     return relation if shape == flat else Composed(relation, [Reshape(shape, flat)])
-
-
-@cache
-def _resolve(name: str) -> Callable[..., Any]:
-    function: Callable[..., Any] = resolve_name(name.replace(".", ":", 1))
-    return function
