@@ -132,7 +132,7 @@ def wheel() -> None:
         venv.create(folder / "env", with_pip=True)
         where = {"environment": folder / "env", "cwd": folder}
         run("python", "-m", "pip", "wheel", "--quiet", "--no-deps", ROOT, **where)
-        run("python", "-m", "pip", "install", "--quiet", *folder.glob("*.whl"), **where)
+        run(*PIP_INSTALL, *folder.glob("*.whl"), **where)
         run("python", "-I", ROOT / "tests" / "installed.py", **where)
 
 
