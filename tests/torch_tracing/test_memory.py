@@ -72,16 +72,13 @@ def test_a_large_buffer_that_is_filled_in_rows_is_not_copied_for_each():
     assert (origin.op, origin.exact) == ("log", True)
 
 
-@pytest.mark.parametrize("writer", ["thread", "array", "kernel", "kernel over a result"])
+@pytest.mark.parametrize("writer", ["thread", "array"])
 def test_a_write_that_was_not_seen_is_not_pinned_on_an_op(writer):
     def run():
         x = torch.ones(3) + 1
         if writer == "thread":
             thread = threading.Thread(target=x.fill_, args=(NAN,))
             thread.start(), thread.join()
-        elif writer.startswith("kernel"):
-            x = torch.zeros(3) if writer == "kernel" else torch.ones(3).exp()
-            ctypes.c_float.from_address(x.data_ptr()).value = NAN
         else:
             memoryview(x.numpy())[1] = NAN
         return x * 2
@@ -89,6 +86,51 @@ def test_a_write_that_was_not_seen_is_not_pinned_on_an_op(writer):
     origin = tv.trace(run).origin()
     assert not origin.exact
     assert "not traced" in origin.doubt_text
+
+
+def foreach_result():
+    torch._foreach_mul_(tensors := [torch.ones(3), torch.ones(2)], [2.0, 3.0])
+    return tensors[0]
+
+
+MAKERS = {
+    "zeros": lambda: torch.zeros(3),
+    "zeros_like": lambda: torch.zeros_like(torch.ones(3)),
+    "literal": lambda: torch.tensor([1.0, 2.0]),
+    "computed": lambda: torch.ones(3).exp(),
+    "bfloat16": lambda: torch.ones(3, dtype=torch.bfloat16).exp(),
+    "random": lambda: torch.randn(3),
+    "initialised": lambda: torch.empty(3).uniform_(),
+    "out": lambda: torch.exp(torch.ones(3), out=torch.empty(3)),
+    "foreach": foreach_result,
+    "large": lambda: torch.ones(2**16).exp(),
+}
+
+
+@pytest.mark.parametrize("memory", [2**28, 2**19])
+@pytest.mark.parametrize("maker", MAKERS)
+def test_what_a_kernel_wrote_is_not_pinned_on_the_op_that_made_the_tensor(maker, memory):
+    def run():
+        x = MAKERS[maker]()
+        ctypes.memset(x.data_ptr(), 0xFF, x.element_size())
+        for _ in range(3):
+            x = x * 2
+        return x
+
+    trace = tv.trace(run, memory=memory)
+    state = torch.get_rng_state()
+    assert not trace.origin().exact
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_birth_keeps_its_numbers_when_a_large_write_takes_its_operand():
+    def run(weights):
+        y = weights[0].log()
+        torch._foreach_add_(weights[::-1], 1.0)
+        return y
+
+    origin = tv.trace(run, [-torch.ones(2**15) for _ in range(12)], memory=2**21).origin()
+    assert (origin.op, origin.operands, origin.exact) == ("log", (-1,), True)
 
 
 def test_new_data_for_a_parameter_is_no_unseen_write():

@@ -8,14 +8,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tensorviz.core.errors import NotKeptError
 from tensorviz.ops.aten_rules.spelling import name_of
-from tensorviz.ops.call import Call, Index, Mask, Operand
+from tensorviz.ops.call import Mask, Operand
 from tensorviz.ops.families import Family, Shape
 from tensorviz.ops.site import Site, Unsure
 from tensorviz.ops.wiring import Wiring
 
-__all__ = ["Probed", "gives_finite", "replay", "run", "unobserved"]
+__all__ = ["Probed", "replay", "run", "unobserved"]
 
 Linear = Callable[[NDArray[Any]], NDArray[Any]]
 
@@ -42,25 +41,6 @@ def run(name: str, *args: Any, output: int = 0, **kwargs: Any) -> NDArray[Any]:
             return np.asarray(np.from_dlpack(chosen))
     except RuntimeError as error:
         raise Unsure(f"Cannot run {name} again.") from error
-
-
-def gives_finite(call: Call, index: Index, output: int) -> bool:
-    """Tell whether an op, run again on its operands, surely gives a finite element there."""
-    site = Site(call, output)
-    packet = getattr(torch.ops.aten, name_of(site), None) if call.op.startswith("aten.") else None
-    overloads = [getattr(packet, name) for name in packet.overloads()] if packet else []
-    if not call.inputs or not overloads:
-        return False
-    if any(torch.Tag.nondeterministic_seeded in overload.tags for overload in overloads):
-        return False
-    try:
-        args = [_loaded(site, x) for x in call.args]
-        kwargs = {key: _loaded(site, x) for key, x in call.kwargs.items()}
-        again = run(name_of(site), *args, output=output, **kwargs)
-    except (Unsure, NotKeptError, BufferError, IndexError, TypeError, ValueError):
-        return False
-    alike = (again.shape, again.dtype) == (site.shape, site.dtype)
-    return alike and bool(np.isfinite(again[index]))
 
 
 def replay(site: Site, *slots: int) -> Wiring:

@@ -64,6 +64,9 @@ def in_gradient(
         if flowing:
             return _told(found, f"{fact}. {dropped}.", _MASK_THE_INPUT.format(name))
         return _told(found, f"{fact}.", f"{remedy}, or leave such elements out before {name}.")
+    if e.meaning == "divide" and name == "prod":
+        told = "PyTorch finds the slope of prod by dividing the product by each factor."
+        return _told(found, told, "Keep the product finite, or add logarithms instead.")
     if e.meaning == "multiply" and e.nan and infinite and infinite.at and zeros:
         if flowing:
             told = f"The slope of {name} is infinite here. {dropped}."

@@ -22,7 +22,7 @@ from tensorviz.tracing.operands import OPERAND, Operands
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.pytorch.memory import Memories, Memory
 from tensorviz.tracing.pytorch.steps import TorchStep
-from tensorviz.tracing.pytorch.tensors import Tensors
+from tensorviz.tracing.pytorch.tensors import Tensors, is_plain
 from tensorviz.tracing.pytorch.values import Key, TorchValue, key_of
 from tensorviz.tracing.recorder import Recorder
 from tensorviz.tracing.ruled import RuledOps
@@ -65,7 +65,7 @@ class Crossings:
         self._recorder = listener.recorder
         self._ruled = RuledOps(self._recorder)
         self._tensors = tensors
-        self._call: _Call | None = None
+        self.call: _Call | None = None
         self.numbers: list[tuple[Any, Value]] = []  # the followed floats that it was given
         self.exported: Value | None = None  # what an op last made a Python number of
 
@@ -74,7 +74,7 @@ class Crossings:
     ) -> Finish:
         """Note a call, since the ops that it runs no longer tell where their numbers came from."""
         callee, bound, _ = (op, (), None) if type(op) is str else unbind(op)
-        call = self._call = _Call(place, callee, (*bound, *args), kwargs)
+        call = self.call = _Call(place, callee, (*bound, *args), kwargs)
         self.exported = None
         self.numbers = [
             (x, value)
@@ -85,7 +85,7 @@ class Crossings:
 
     def end(self) -> None:
         """Let go of the last call's arguments."""
-        self._call, self.numbers = None, []
+        self.call, self.numbers = None, []
 
     def number(self, x: Any) -> Value | None:
         """Give the value of the followed float that an op was handed as a plain number."""
@@ -102,6 +102,8 @@ class Crossings:
         step = TorchStep(place, name, (), NO_KEYWORDS, ())
         with np.errstate(all="ignore"):
             data = self._trace_back(step, value) if name == "aten.lift_fresh" else None
+        if tensor.is_cpu:
+            value._peak = value.peak  # No op can be run again to tell what it held at first.
         step.outputs = (value,)
         self._recorder.history.add(step)
         self._expose(tensor, key, data)
@@ -109,7 +111,7 @@ class Crossings:
 
     def _trace_back(self, step: TorchStep, value: TorchValue) -> Any:
         """Make the data that a tensor was made from the step's operand, and give that data."""
-        recorder, call = self._recorder, self._call
+        recorder, call = self._recorder, self.call
         for x in call.operands if call else ():
             kind = KIND[type(x)]
             followed = kind in TENSORS or kind is Kind.FLOAT or kind is Kind.FRAMEWORK
@@ -153,16 +155,16 @@ class Crossings:
     def _finish(self, call: _Call, result: Any) -> None:
         kind, tensors, recorder = KIND[type(result)], self._tensors, self._recorder
         if getattr(call.op, "__name__", "") in _SILENT and tensors.is_new(result):
-            self._call = call
+            self.call = call
             recorder.settle(self.imported(result, "aten.lift_fresh", call.place))
         exported = self.exported
         self.end()
         if kind is Kind.FRAMEWORK:
-            value = tensors.memories.behind(result) if tensors.readable(result) else None
+            value = tensors.memories.behind(result) if is_plain(result) else None
             if value and (maker := recorder.history.maker(value)):
                 maker.by_name = True
             return
-        given = [x for x in call.operands if tensors.readable(x)]
+        given = [x for x in call.operands if is_plain(x)]
         method = _EXPORTS.get(getattr(call.op, "__name__", "")) if given else None
         if method and given[0] is call.operands[0] and kind is not Kind.PLAIN:
             self._export(method, call.place, tensors.value(given[0], call.place), result)

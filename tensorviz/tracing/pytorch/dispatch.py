@@ -12,6 +12,7 @@ from tensorviz.ops import meaning
 from tensorviz.tracing.hooks import HOOKS
 from tensorviz.tracing.operands import OPERAND
 from tensorviz.tracing.pytorch.crossings import Crossings
+from tensorviz.tracing.pytorch.formulas import Formulas
 from tensorviz.tracing.pytorch.memory import Memory
 from tensorviz.tracing.pytorch.schemas import Schema, schema_of
 from tensorviz.tracing.pytorch.steps import EmptyStep, TorchStep, ViewStep
@@ -62,6 +63,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         self._tensors = tensors
         self._memories = tensors.memories
         self._crossings = crossings
+        self._amendments = Formulas(crossings).amendments
         self._before = before
         self._pruned = 0
         self._gradients: dict[int, Value] = {}
@@ -92,6 +94,12 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             where = self._whereabouts.find(caller)
             if views and where.inner and self._memories.covers(args[0]):
                 return func._op(*args, **kwargs)
+            amend = self._amendments.get(where.node or schema.name)
+            if amend and (not where.node or self._whereabouts.is_engine(caller)):
+                if callable(found := amend(func, args, kwargs, where)):
+                    with self:
+                        return found()
+                where = where._replace(doubt=where.doubt or found)
             if schema.role == "exports":
                 self._crossings.exported = self._tensors.value(args[0], where.place)
                 return func(*args, **kwargs)
@@ -100,7 +108,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             if schema.each:
                 return self._run_each(schema, where, args, kwargs)
             step = self._recorder.running = self._begin(schema, where, args, kwargs)
-            if written := _written(schema, args, kwargs) if schema.writes or schema.outs else ():
+            if written := schema.written(args, kwargs) if schema.writes or schema.outs else ():
                 self._memories.clear(written)
             result = _quietly(func, args, kwargs) if schema.custom else func._op(*args, **kwargs)
             self._finish(schema, step, result, written)
@@ -156,10 +164,8 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         return OPERAND(len(step.inputs) - 1)
 
     def _finish(self, schema: Schema, step: TorchStep, result: Any, written: Sequence[Any]) -> None:
-        results = [result] if type(result) is _Tensor else _tensors_in([result])
-        if written:
-            results = list({id(x): x for x in (*results, *written)}.values())
-        elif schema.reshapes:
+        results = schema.results(result, written)
+        if schema.reshapes and not written:
             self._memories.touched(result)
         source: Any = step.inputs[0] if step.inputs else None
         outputs: list[Value] = []
@@ -181,7 +187,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
                 step.args = (*step.args[: schema.mask], given, *step.args[schema.mask + 1 :])
             for value in outputs[1:] if schema.scratch else ():
                 value.handled = True
-            step.outputs = outputs
+            step.outputs, step.schema, step.device = outputs, schema, results[0].device
             self._history.add(step)
             for write in writes:
                 self._after_write(step, *write)
@@ -233,8 +239,8 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         count = len(args[0])
         calls = [[_nth(x, i, count) for x in args] for i in range(count)]
         steps = [self._begin(schema, where, each, kwargs) for each in calls]
-        written = [_written(schema, each, kwargs) for each in calls]
-        self._memories.clear(_tensors_in(written))
+        written = [schema.written(each, kwargs) for each in calls]
+        self._memories.clear(tensor for each in written for tensor in each)
         self._recorder.running = steps[0] if steps else None
         result = schema.func(*args, **kwargs)
         # Until the last is added, retiring would take the others' operands for unused.
@@ -255,24 +261,6 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         if schema.reshapes:
             self._memories.touched(tensor)
         return tensor
-
-
-def _written(schema: Schema, args: Arguments, kwargs: Keywords) -> list[Any]:
-    """Give the tensors that an op will write to."""
-    if schema.training is not None and not args[schema.training]:
-        return []
-    given = [args[i] for i in schema.writes if i < len(args)]
-    return _tensors_in([*given, *map(kwargs.get, schema.outs)])
-
-
-def _tensors_in(items: Sequence[Any]) -> list[Any]:
-    found = []
-    for x in items:
-        if isinstance(x, _Tensor):
-            found.append(x)
-        elif isinstance(x, list | tuple):
-            found += _tensors_in(x)
-    return found
 
 
 def _nth(x: Any, position: int, count: int) -> Any:

@@ -12,13 +12,14 @@ from operator import call
 from typing import Any
 from weakref import ref
 
+import numpy as np
 import torch
 
 from tensorviz.tracing.history import History
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.pytorch.steps import GatherStep
 from tensorviz.tracing.pytorch.values import Key, TorchValue, key_of
-from tensorviz.tracing.retiring import retire
+from tensorviz.tracing.retiring import note_births
 from tensorviz.tracing.steps import Step, UnseenStep
 
 __all__ = ["Memories", "Memory"]
@@ -72,6 +73,7 @@ class Memories:
         self._introduce = introduce
         self._known: dict[int, Memory] = {}
         self._unscanned: list[TorchValue] = []
+        self._noted = 0  # births before this serial are explained
         self._allowance = 0  # the bytes that may still be copied for this op
 
     def find(self, storage: Any) -> Memory | None:
@@ -314,9 +316,16 @@ class Memories:
             self._allowance -= value.weight
             value.secure()
         else:
-            if value.weight > self._history.memory // 2:
-                retire(self._history)  # It explains the births that this value took part in.
+            self._note_births()
             value.release()
+
+    def _note_births(self) -> None:
+        """Explain the latest births, before an operand of theirs is lost."""
+        history = self._history
+        with np.errstate(all="ignore"):
+            for step in history.window[max(self._noted - history.start, 0) :]:
+                note_births(step)
+        self._noted = history.start + len(history.window)
 
     def _add(self, step: Step, value: TorchValue) -> None:
         step.outputs = (value,)

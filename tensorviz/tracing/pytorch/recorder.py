@@ -12,7 +12,7 @@ from tensorviz.tracing.frameworks import Finish, Framework
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.pytorch.crossings import Crossings
 from tensorviz.tracing.pytorch.dispatch import Dispatch
-from tensorviz.tracing.pytorch.tensors import Tensors, has_own_dispatch
+from tensorviz.tracing.pytorch.tensors import Tensors, has_own_dispatch, is_plain
 from tensorviz.tracing.pytorch.whereabouts import Whereabouts
 from tensorviz.tracing.values import Value
 
@@ -47,14 +47,14 @@ class TorchRecorder(Framework):
 
     def value(self, tensor: Any, place: Place) -> Value | None:
         tensors = self._tensors
-        if not tensors.readable(tensor):
+        if not is_plain(tensor):
             if isinstance(tensor, torch.Tensor) and has_own_dispatch(type(tensor)):
                 tensors.note_unread(type(tensor).__name__)
             return None
         return tensors.recorded(tensor, place) if self._finished else tensors.value(tensor, place)
 
     def current(self, tensor: Any) -> Value | None:
-        return self._tensors.memories.behind(tensor) if self._tensors.readable(tensor) else None
+        return self._tensors.memories.behind(tensor) if is_plain(tensor) else None
 
     def begin(
         self,

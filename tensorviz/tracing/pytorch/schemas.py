@@ -1,5 +1,6 @@
 """What the recorder needs to know about an op, read once from its schema."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -37,6 +38,29 @@ class Schema:
     scratch: bool = False  # its further results are for its gradient, and may well hold -inf
     custom: bool = False  # it is not one of ATen's
     training: int | None = None  # the argument without which it writes nothing
+
+    def written(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """Give the tensors that a call will write to."""
+        if self.training is not None and not args[self.training]:
+            return []
+        given = [args[i] for i in self.writes if i < len(args)]
+        return _tensors_in([*given, *map(kwargs.get, self.outs)])
+
+    @staticmethod
+    def results(returned: Any, written: Sequence[Any]) -> list[Any]:
+        """Give the tensors that a call returned, and then the others that it wrote to."""
+        found = [returned] if type(returned) is torch.Tensor else _tensors_in([returned])
+        return list({id(x): x for x in (*found, *written)}.values()) if written else found
+
+
+def _tensors_in(items: Sequence[Any]) -> list[Any]:
+    found = []
+    for x in items:
+        if isinstance(x, torch.Tensor):
+            found.append(x)
+        elif isinstance(x, list | tuple):
+            found += _tensors_in(x)
+    return found
 
 
 def _named(role: Role, names: str) -> dict[str, Role]:

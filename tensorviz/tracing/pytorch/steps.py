@@ -1,17 +1,20 @@
 """An ATen op as a step."""
 
+import functools
 from typing import Any
 
 from tensorviz.core.errors import NotKeptError
 from tensorviz.ops import meaning
-from tensorviz.ops.aten_rules.replaying import gives_finite
 from tensorviz.ops.aten_rules.slopes import in_gradient
 from tensorviz.ops.call import Diagnosis, Index, Relation
 from tensorviz.tracing.aliasing import Alias
 from tensorviz.tracing.operands import OPERAND
 from tensorviz.tracing.places import Place
+from tensorviz.tracing.pytorch.rerunning import unexplained
+from tensorviz.tracing.pytorch.schemas import Schema
 from tensorviz.tracing.pytorch.values import TorchValue
 from tensorviz.tracing.steps import NO_KEYWORDS, AliasStep, Step, UnseenStep
+from tensorviz.tracing.values import Bits
 
 __all__ = ["BY_HAND", "EmptyStep", "GatherStep", "TorchStep", "ViewStep"]
 
@@ -19,13 +22,14 @@ BY_HAND = "<by hand>"  # in place of a node's name, for a hook or a `backward` t
 
 # How far these spread a NaN depends on the kernel that the backend picks.
 _KERNEL_BOUND = frozenset({"attention", "convolve", "convolution_backward", "attention_backward"})
-# These cannot make a NaN or an Inf, so one in their result is the work of a kernel that we missed.
-_BARREN = frozenset({"zeros", "zeros_like", "zero", "ones", "ones_like", "copy"})
+_UNCHECKED = "the op could not be run again, to check that no other kernel wrote this element"
 _SHORT_NAMES = {"aten.lift_fresh": "tensor"}
 
 
 class TorchStep(Step):
     node = ""  # for a gradient, autograd's name for the derivative, such as `SqrtBackward0`
+    schema: Schema | None = None  # unless it only takes in outside data
+    device: Any = None
     _doubt: str | None = None
 
     @property
@@ -34,8 +38,6 @@ class TorchStep(Step):
 
     @property
     def doubt(self) -> str | None:
-        if meaning(self.name) in _BARREN:
-            return UnseenStep.doubt
         if self._doubt or meaning(self.name) not in _KERNEL_BOUND:
             return self._doubt
         if any(value.peak != value.peak for value in self.inputs):
@@ -48,11 +50,25 @@ class TorchStep(Step):
 
     def doubt_at(self, index: Index, output: int = 0) -> str | None:
         """Results borrow the user's memory, so a kernel that we missed may have written there."""
-        if self.doubt or not gives_finite(self.call, index, output):
+        if self.doubt:
             return self.doubt
-        return UnseenStep.doubt
+        if self.outputs[output].finite:  # It was, when it was scanned.
+            return UnseenStep.doubt
+        if self.schema is None:
+            return None
+        if (marks := self._unexplained) is None:
+            return _UNCHECKED
+        return UnseenStep.doubt if marks[output].mask()[index] else None
+
+    @functools.cached_property
+    def _unexplained(self) -> list[Bits] | None:
+        try:
+            return self.schema and [*map(Bits, unexplained(self, self.schema, self.device))]
+        except (NotKeptError, RuntimeError, IndexError, TypeError, ValueError):
+            return None
 
     def diagnose(self, index: Index, output: int = 0) -> Diagnosis:
+        self.doubt_at(index, output)  # This may be the last time that the operands are at hand.
         found = super().diagnose(index, output)
         if self.node in ("", BY_HAND) or (output, index) in (self.diagnoses or {}):
             return found

@@ -18,7 +18,7 @@ from tensorviz.tracing.recorder import Recorder
 from tensorviz.tracing.steps import InputStep
 from tensorviz.tracing.values import Value
 
-__all__ = ["Tensors", "has_own_dispatch"]
+__all__ = ["Tensors", "has_own_dispatch", "is_plain"]
 
 _NOT_SEEN_MADE = "the trace did not see where this tensor was made"
 _UNREADABLE_NOTE = "The numbers in a {} could not be read, so a NaN there is not reported."
@@ -28,6 +28,13 @@ _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 def has_own_dispatch(cls: Any) -> bool:
     """Tell whether a subclass runs its ops itself, on tensors that it wraps."""
     return cls.__torch_dispatch__ is not _PLAIN_DISPATCH
+
+
+def is_plain(x: Any) -> bool:
+    """Tell whether an object that the user's code holds is a tensor with numbers of its own."""
+    if not isinstance(x, torch.Tensor) or torch.nn.parameter.is_lazy(x):
+        return False
+    return not (has_own_dispatch(type(x)) or torch._C._functorch.is_functorch_wrapped_tensor(x))
 
 
 class Tensors:
@@ -65,16 +72,8 @@ class Tensors:
 
     def is_new(self, x: Any) -> bool:
         """Tell whether an object is a tensor with elements, in memory that no step has touched."""
-        strided = self.readable(x) and key_of(x) and x.numel()
+        strided = is_plain(x) and key_of(x) and x.numel()
         return bool(strided) and self.memories.find(x.untyped_storage()) is None
-
-    def readable(self, x: Any) -> bool:
-        """Tell whether an object that the user's code holds is a tensor with numbers of its own."""
-        if not isinstance(x, torch.Tensor) or torch.nn.parameter.is_lazy(x):
-            return False
-        return not has_own_dispatch(
-            type(x)
-        ) and not torch._C._functorch.is_functorch_wrapped_tensor(x)
 
     def copy(self, tensor: Any) -> Value | None:
         """Bind a sparse, nested or quantised tensor to its numbers, laid out in full."""
