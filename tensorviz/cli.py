@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ __all__ = ["main"]
 
 _FOUND, _REFUSED, _INTERRUPTED = 1, 2, 128 + signal.SIGINT
 _LAB = {"jupyterlab": "jupyterlab", "sklearn": "scikit-learn"}
+_WRITTEN_BY_JUPYTER = ("JUPYTER_DATA_DIR", "JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -89,10 +91,22 @@ def _demo(options: argparse.Namespace) -> int:
     command += [f"--port={options.port}"] * (options.port is not None)
     command += ["--no-browser"] * options.no_browser
     command += ["--allow-root"]  # Containers run as root. The token still guards the server.
-    with subprocess.Popen(command, cwd=notebook.parent) as lab:
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as spare,
+        subprocess.Popen(command, cwd=notebook.parent, env=_lab_environment(spare)) as lab,
+    ):
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches JupyterLab by itself.
         signal.signal(signal.SIGTERM, lambda *_: lab.terminate())
     return lab.returncode
+
+
+def _lab_environment(spare: str) -> dict[str, str]:
+    """Have Jupyter take this Python's kernel, and write to `spare` if it cannot write at home."""
+    defaults = {"JUPYTER_PREFER_ENV_PATH": "1"}
+    home = os.path.expanduser("~")
+    if not (os.path.isdir(home) and os.access(home, os.W_OK)):
+        defaults |= {name: os.path.join(spare, name) for name in _WRITTEN_BY_JUPYTER}
+    return defaults | dict(os.environ)
 
 
 def _tour() -> bytes:

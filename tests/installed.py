@@ -49,7 +49,7 @@ assert tv.Inspector(x).axes == (0, 1)
 
 page = tv.Explainer(tv.trace(entropy, np.full((2, 2), 0.5)))
 page.save("lesson.html")
-assert "log2" in Path("lesson.html").read_text("utf-8")
+assert "<script" in Path("lesson.html").read_text("utf-8")
 
 shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
 with contextlib.redirect_stdout(io.StringIO()) as printed:

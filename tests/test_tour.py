@@ -66,24 +66,29 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-@pytest.mark.parametrize("edited", [False, True], ids=["fresh", "edited"])
+@pytest.mark.parametrize("edited", [False, True], ids=["fresh", "edited and with no home"])
 def test_the_demo_serves_a_copy_on_loopback_behind_a_token(tmp_path, edited):
     copy = tmp_path / "tensorviz-demo" / "tour.ipynb"
     text = TOUR.read_text(encoding="utf-8").replace("A tour", "My notes" if edited else "A tour")
     if edited:
         copy.parent.mkdir()
         copy.write_text(text, encoding="utf-8")
-    env = os.environ | {name: str(tmp_path / name) for name in FOLDERS}
+    env = {name: value for name, value in os.environ.items() if name not in FOLDERS}
+    if edited:
+        (tmp_path / "home").touch()  # Nothing can be written under a file, even by root.
+        env |= dict.fromkeys(["HOME", "USERPROFILE"], str(tmp_path / "home"))
+        env["TMPDIR"] = str(tmp_path)
+    else:
+        env |= {name: str(tmp_path / name) for name in FOLDERS}
     command = [sys.executable, "-m", "tensorviz", "demo", "--no-browser", "--port=0"]
-    runtime = tmp_path / "JUPYTER_RUNTIME_DIR"
     with subprocess.Popen(command, cwd=tmp_path, env=env, stderr=subprocess.DEVNULL) as demo:
         try:
             deadline = time.monotonic() + 120
-            while not any(runtime.glob("jpserver-*-open.html")):
+            while not any(tmp_path.rglob("jpserver-*-open.html")):
                 assert demo.poll() is None
                 assert time.monotonic() < deadline
                 time.sleep(0.1)
-            server = json.loads(next(runtime.glob("jpserver-*.json")).read_text())
+            server = json.loads(next(tmp_path.rglob("jpserver-*.json")).read_text())
             assert server["hostname"] == "127.0.0.1"
             url = f"http://127.0.0.1:{server['port']}/api/contents/tour.ipynb?type=file"
             fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
