@@ -1,5 +1,6 @@
 """What is known about one output element, and the table of causes that read it."""
 
+import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from functools import cached_property
@@ -20,6 +21,7 @@ __all__ = ["CAUSES", "REMARKS", "Evidence", "Scalar", "explains", "notices"]
 
 # A reduction may have millions of operands; a diagnosis lists only this many.
 MAX_OPERANDS = 1000
+_FRAMEWORK = re.compile(r"^(numpy\.ndarray|numpy|ufunc|jax|tflite)\.")
 _SPELLINGS = {"aten.lift_fresh": "tensor", "aten.set_": "the loader"}
 
 
@@ -43,7 +45,7 @@ class Evidence:
         self.tensor = call.outputs[output]
         self.dtype = self.tensor.dtype
         self.meaning = meaning(call.op)
-        self.name = call.op.removeprefix("numpy.").removeprefix("ndarray.").removeprefix("ufunc.")
+        self.name = _FRAMEWORK.sub("", call.op)
         if call.op.startswith("aten."):
             self.name = _SPELLINGS.get(call.op) or call.op.removeprefix("aten.").strip("_")
 
