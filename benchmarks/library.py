@@ -5,11 +5,13 @@ import torch
 
 import tensorviz as tv
 from benchmarks.harness import bare_read, heading, race
+from tensorviz.core.compiling import start_numba
 
 SIZE = 2**25
 
 
 def main() -> None:
+    start_numba()
     validators_and_fillers()
     matmul()
     apply()

@@ -1,6 +1,5 @@
 """Cutting tensors into boxes, and blocks into the contiguous runs that kernels read."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -9,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensorviz.core import kernels
-from tensorviz.core.dtypes import Array, plain_dtype, real
+from tensorviz.core.dtypes import Array, every_value, plain_dtype, real
 
 __all__ = [
     "PIECE",
@@ -22,6 +21,7 @@ __all__ = [
     "pieces",
     "ravel",
     "real_run",
+    "reposition",
     "runs",
     "split",
     "unravel",
@@ -48,12 +48,9 @@ def split(
     sides = [min(pair) for pair in zip(grain, shape, strict=True)] if grain else [1] * len(shape)
     for axis in reversed(order or range(len(shape))):
         sides[axis] = min(shape[axis], sides[axis] * max(1, most // math.prod(sides)))
-    yield from itertools.product(
-        *(
-            [slice(start, min(start + side, length)) for start in range(0, length, side)]
-            for length, side in zip(shape, sides, strict=True)
-        )
-    )
+    for corner in itertools.product(*map(range, [0] * len(shape), shape, sides)):
+        spans = zip(corner, sides, shape, strict=True)
+        yield tuple([slice(start, min(start + side, length)) for start, side, length in spans])
 
 
 def crop(array: Array, box: Box) -> Array:
@@ -125,13 +122,8 @@ def real_run(run: Array) -> Array:
     if run.itemsize > 2 or plain_dtype(run.dtype).kind != "f":
         return flatten(real(run))
     decoded = np.empty(run.size, np.float32)
-    kernels.look_up(run.view(f"u{run.itemsize}"), _every_value(run.dtype), decoded)
+    kernels.look_up(run.view(f"u{run.itemsize}"), every_value(run.dtype), decoded)
     return flatten(decoded)
-
-
-@functools.cache
-def _every_value(dtype: np.dtype[Any]) -> Array:
-    return real(np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype))
 
 
 def unravel(flat: Array, shape: Shape) -> Array:
@@ -143,6 +135,20 @@ def unravel(flat: Array, shape: Shape) -> Array:
         flat = outer
     indices[:, :1] = flat[:, None]
     return indices
+
+
+def reposition(offsets: Any, origin: Shape, sides: Shape, shape: Shape) -> Any:
+    """Turn positions in a box into positions in the whole, both in C order.
+
+    `offsets` is an integer, or an array of any framework.
+    """
+    if sides[1:] == shape[1:]:
+        return offsets + sum(origin[:1]) * math.prod(shape[1:])
+    positions, step = 0, 1
+    for start, side, length in zip(origin[::-1], sides[::-1], shape[::-1], strict=True):
+        positions = positions + (offsets % side + start) * step
+        offsets, step = offsets // side, step * length
+    return positions
 
 
 def ravel(indices: Array, shape: Shape) -> Array:

@@ -3,25 +3,35 @@
 import functools
 import math
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 import numpy as np
 
-from tensorviz.core import kernels
 from tensorviz.core.adapters import adapt
-from tensorviz.core.blocks import PIECE, Shape, axis_order, flatten, pieces, real_run, unravel
+from tensorviz.core.blocks import Shape, reposition, unravel
 from tensorviz.core.compiling import worth_compiling
-from tensorviz.core.dtypes import Array, plain, plain_dtype
+from tensorviz.core.dtypes import Array, plain_dtype
 from tensorviz.core.errors import BadValueError
-from tensorviz.core.hits import FEW, Hits, hits_in_mask
+from tensorviz.core.hits import FEW, Hits, hits_in_mask, hits_on_device
 from tensorviz.core.indexing import format_index
 from tensorviz.core.kinds import unmask
 from tensorviz.core.leaves import is_collection
 from tensorviz.core.locate import check_limit, first_indices
+from tensorviz.core.mismatches import (
+    Errors,
+    Tolerance,
+    compare_blocks,
+    compare_on_device,
+    compare_runs,
+    device_compares,
+    merge_errors,
+    subtract,
+)
 from tensorviz.core.pairing import Comparisons, compare_leaves
 from tensorviz.core.patterns import Finding, describe
+from tensorviz.core.resident import Resident
 from tensorviz.core.source import Source
 from tensorviz.core.sparse import SparseSource, aligned
 from tensorviz.core.tally import Tally
@@ -79,15 +89,6 @@ class Comparison:
         )
 
 
-class _Errors(NamedTuple):
-    """The largest errors of some elements, and how bad the worst mismatch is and where."""
-
-    max_abs: float
-    max_rel: float
-    badness: tuple[bool, float]
-    worst: Shape | None
-
-
 @overload
 def compare(
     a: Mapping[Any, Any],
@@ -131,16 +132,19 @@ def _compare(
     a: Source, b: Source, rtol: float | None, atol: float | None, limit: int
 ) -> Comparison:
     exact = _holds_integers(a.dtype) and _holds_integers(b.dtype)
-    rtol = _tolerance("rtol", rtol, 0 if exact else 1e-5)
-    atol = _tolerance("atol", atol, 0 if exact else 1e-8)
+    tolerance = Tolerance(
+        _tolerance("rtol", rtol, 0 if exact else 1e-5),
+        _tolerance("atol", atol, 0 if exact else 1e-8),
+    )
     keep = max(check_limit(limit), FEW)
-    tally, errors = Tally(a.shape, keep), []
-    for hits, more in _compare_blocks(a, b, rtol, atol, keep):
+    tally, parts = Tally(a.shape, keep), []
+    for hits, errors in _compare_blocks(a, b, tolerance, keep):
         tally.add(hits)
-        errors.append(more)
-    max_abs, max_rel, _, worst = _merge(errors)
+        parts.append(errors)
+    max_abs, max_rel, _, position = merge_errors(parts)
+    worst = None if position is None else tuple(unravel(np.array([position]), a.shape)[0].tolist())
     indices, findings = first_indices(tally, limit), describe(tally, "different")
-    return Comparison(a, b, rtol, atol, tally.count, indices, max_abs, max_rel, worst, findings)
+    return Comparison(a, b, *tolerance, tally.count, indices, max_abs, max_rel, worst, findings)
 
 
 def _pair(a: Any, b: Any) -> tuple[Source, Source]:
@@ -165,123 +169,33 @@ def _tolerance(name: str, value: Any, default: float) -> float:
     return float(value)
 
 
-def _merge(parts: list[_Errors]) -> _Errors:
-    parts = [_Errors(0.0, 0.0, (False, -1.0), None), *parts]
-    worst = max(parts, key=lambda part: part.badness)
-    return worst._replace(
-        max_abs=max(p.max_abs for p in parts), max_rel=max(p.max_rel for p in parts)
-    )
-
-
 def _compare_blocks(
-    a: Source, b: Source, rtol: float, atol: float, keep: int
-) -> Iterator[tuple[Hits, _Errors]]:
+    a: Source, b: Source, tolerance: Tolerance, keep: int
+) -> Iterable[tuple[Hits, Errors]]:
     if isinstance(a, SparseSource) and isinstance(b, SparseSource) and a.fill == b.fill:
-        return iter([_compare_sparse(a, b, rtol, atol)])
+        positions, (x, y) = aligned(a, b)
+        differs, errors = compare_runs(x, y, tolerance)
+        return [(Hits(int(differs.sum()), positions[differs]), errors.taken_from(positions))]
     compiled = worth_compiling(a.size)
     visit = functools.partial(
-        _compare_block, shape=a.shape, rtol=rtol, atol=atol, keep=keep, compiled=compiled
+        _compare_block, shape=a.shape, tolerance=tolerance, keep=keep, compiled=compiled
     )
     return a.map(visit, b)
 
 
-def _compare_sparse(
-    a: SparseSource, b: SparseSource, rtol: float, atol: float
-) -> tuple[Hits, _Errors]:
-    positions, (x, y) = aligned(a, b)
-    differs, errors = _compare_runs(x, y, rtol, atol)
-    if errors.worst:
-        index = unravel(positions[list(errors.worst)], a.shape)[0]
-        errors = errors._replace(worst=tuple(index.tolist()))
-    return Hits(int(differs.sum()), positions[differs]), errors
-
-
 def _compare_block(
-    origin: Shape,
-    a: Array,
-    b: Array,
-    shape: Shape,
-    rtol: float,
-    atol: float,
-    keep: int,
-    compiled: bool,
-) -> tuple[Hits, _Errors]:
-    order = axis_order(a.strides)
-    back = np.argsort(order)
-    a, b = a.transpose(order), b.transpose(order)
-    compiled = compiled and _kernel_reads(a) and _kernel_reads(b)
-    differs = np.empty(a.size, bool)
-    parts, start = [], 0
-    direct = compiled and all(
-        x.flags.c_contiguous and x.dtype == plain_dtype(x.dtype) for x in (a, b)
-    )
-    most = a.size if direct else PIECE
-    for x, y in zip(pieces(a, most), pieces(b, most), strict=True):
-        marks = differs[start : start + x.size]
-        if compiled:
-            errors = _compare_compiled(flatten(x), flatten(y), rtol, atol, marks)
-        else:
-            marks[:], errors = _compare_runs(x.ravel(), y.ravel(), rtol, atol)
-        parts.append(errors._replace(worst=errors.worst and (start + errors.worst[0],)))
-        start += x.size
-    errors = _merge(parts)
-    if errors.worst:
-        index = unravel(np.array(errors.worst), a.shape)[0, back] + np.array(origin, int)
-        errors = errors._replace(worst=tuple(index.tolist()))
-    return hits_in_mask(origin, differs.reshape(a.shape).transpose(back), shape, keep), errors
-
-
-def _kernel_reads(array: Array) -> bool:
-    """The kernel works in float64, which does not hold every 64-bit integer."""
-    dtype = plain_dtype(array.dtype)
-    return type(array) is np.ndarray and dtype.itemsize <= {"f": 8, "c": 0}.get(dtype.kind, 4)
-
-
-def _compare_compiled(a: Array, b: Array, rtol: float, atol: float, marks: Array) -> _Errors:
-    a, b = real_run(a), real_run(b)
-    max_abs, max_rel, start, stop = kernels.compare_floats(a, b, rtol, atol, marks)
-    if not marks[start:stop].any():
-        return _Errors(max_abs, max_rel, (False, -1.0), None)
-    _, near = _compare_runs(a[start:stop], b[start:stop], rtol, atol)
-    return _Errors(max_abs, max_rel, near.badness, near.worst and (start + near.worst[0],))
-
-
-def _compare_runs(a: Array, b: Array, rtol: float, atol: float) -> tuple[Array, _Errors]:
-    """Compare flat arrays of any dtypes with NumPy."""
-    (x, x_gaps), (y, y_gaps) = unmask(a), unmask(b)
-    x, y = plain(x), plain(y)
-    gaps = [np.zeros(x.shape, bool) if mask is None else mask for mask in (x_gaps, y_gaps)]
-    present = ~(gaps[0] | gaps[1])
-    finite = present & np.isfinite(x) & np.isfinite(y)
-    with np.errstate(all="ignore"):
-        error = np.abs(_subtract(x, y))
-        reference = np.abs(y.astype(np.promote_types(y.dtype, np.float64)))
-        close = (error == 0) | (finite & (error <= atol + rtol * reference))
-        differs = np.where(present, ~close, gaps[0] != gaps[1])
-        measured = finite & (error > 0)
-        max_abs = float(error.max(where=measured, initial=0))
-        max_rel = float(np.fmax.reduce(error / reference, where=measured, initial=0))
-    if not differs.any():
-        return differs, _Errors(max_abs, max_rel, (False, -1.0), None)
-    special = differs & ~finite
-    worst = int(special.argmax() if special.any() else np.where(differs, error, -1).argmax())
-    badness = (True, 0.0) if special[worst] else (False, float(error[worst]))
-    return differs, _Errors(max_abs, max_rel, badness, (worst,))
-
-
-def _subtract(x: Array, y: Array) -> Array:
-    """Give `x - y` for plain arrays, rounded once, and 0 where both are NaN or the same Inf."""
-    if _holds_integers(x.dtype) and _holds_integers(y.dtype) and 8 in {x.itemsize, y.itemsize}:
-        (x_high, x_low), (y_high, y_low) = _halves(x), _halves(y)
-        return np.asarray((x_high - y_high) * 2.0**32 + (x_low - y_low))
-    with np.errstate(all="ignore"):
-        result = np.subtract(x, y, dtype=np.result_type(x, y, np.float64))
-        return np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, result)
-
-
-def _halves(integers: Array) -> tuple[Array, Array]:
-    wide = integers.astype(f"{integers.dtype.kind}8", copy=False)
-    return (wide >> 32).astype(np.int64), (wide & (2**32 - 1)).astype(np.int64)
+    origin: Shape, a: Any, b: Any, shape: Shape, tolerance: Tolerance, keep: int, compiled: bool
+) -> tuple[Hits, Errors]:
+    if isinstance(a, Resident) and device_compares(a, b, tolerance):
+        offsets, errors = compare_on_device(a, b, tolerance)
+        hits = hits_on_device(origin, a, offsets, shape, keep)
+    else:
+        x, y = (a.to_host(), b.to_host()) if isinstance(a, Resident) else (a, b)
+        differs, errors = compare_blocks(x, y, tolerance, compiled)
+        hits = hits_in_mask(origin, differs, shape, keep)
+    if errors.worst is not None:
+        errors = errors._replace(worst=reposition(errors.worst, origin, a.shape, shape))
+    return hits, errors
 
 
 def difference(a: Any, b: Any) -> Source:
@@ -290,24 +204,23 @@ def difference(a: Any, b: Any) -> Source:
     It is 0 where both are NaN or the same infinity, and masked where either is.
     """
 
-    def subtract(first: Array, second: Array) -> Array:
+    def minus(first: Array, second: Array) -> Array:
         (x, x_gaps), (y, y_gaps) = unmask(first), unmask(second)
-        result = _subtract(plain(x), plain(y))
+        result = subtract(x, y)
         if x_gaps is None and y_gaps is None:
             return result
         return np.ma.MaskedArray(result, np.ma.getmaskarray(first) | np.ma.getmaskarray(second))
 
     first, second = _pair(a, b)
-    return first.apply(subtract, second)
+    return first.apply(minus, second)
 
 
 def agreement(comparison: Comparison) -> Source:
     """Give a boolean tensor, computed as it is read, that is false at every mismatch."""
-
-    rtol, atol = comparison.rtol, comparison.atol
+    tolerance = Tolerance(comparison.rtol, comparison.atol)
 
     def agree(a: Array, b: Array) -> Array:
-        differs, _ = _compare_runs(a.ravel(), b.ravel(), rtol, atol)
+        differs, _ = compare_runs(a.ravel(), b.ravel(), tolerance)
         return (~differs).reshape(a.shape)
 
     return comparison.a.apply(agree, comparison.b)

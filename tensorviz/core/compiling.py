@@ -1,8 +1,11 @@
 """When and how kernels are compiled: at first use, cached on disk, without the GIL."""
 
 import functools
+import logging  # noqa: F401  numba logs, so this fork hook must be older than ours, and run later.
+import os
 import pickle
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,17 +17,19 @@ __all__ = [
     "prefetch",
     "start_numba",
     "summing_kernel",
+    "worth_calling",
     "worth_compiling",
 ]
 
-_WORTH_STARTING = 2**20
-_WORTH_CALLING = 2**16
-# NumPy scans about this many elements in the time that numba takes to start.
-_REPAYS_STARTING = 2**27
+# Amounts of work, in elements to scan.
+_WORTH_CALLING = 2**14
+_LARGE = 2**20
+_SUSTAINED = 2**23
+_WORTH_STARTING = 2**27  # NumPy takes about as long over this as numba takes to start.
+_PAUSE_SECONDS = 10
 _CACHE_LINE = 64
 _started = threading.Event()
 _starting = threading.RLock()
-_left_to_numpy = 0
 Result = TypeVar("Result")
 
 
@@ -39,25 +44,65 @@ def once(set_up: Callable[[], Result]) -> Callable[[], Result]:
     return call
 
 
-def worth_compiling(size: int) -> bool:
-    """Tell whether work on `size` elements should use kernels rather than NumPy.
+class _Backlog:
+    """The work that NumPy has been given since the last pause. A race only miscounts it."""
 
-    Starting numba takes far longer than NumPy needs for a million elements, so the bar is
-    high until some larger tensor has paid for that.
+    def __init__(self) -> None:
+        self.limit = _SUSTAINED
+        self._work, self._time = 0, 0.0
+
+    def overflows(self, size: int) -> bool:
+        """Count one more job, and tell whether those before it reached the limit."""
+        now = time.monotonic()
+        before = self._work if now - self._time < _PAUSE_SECONDS else 0
+        # Smaller jobs have to add up to a huge one, so that a short loop is not held up.
+        counted = size if size > _LARGE else size * self.limit // _WORTH_STARTING
+        self._work, self._time = before + counted, now
+        return before >= self.limit
+
+
+_backlog = _Backlog()
+
+
+def worth_calling(size: int) -> bool:
+    """Tell whether work on `size` elements should use kernels, if it may not start numba."""
+    return _started.is_set() and size > _WORTH_CALLING
+
+
+def worth_compiling(size: int) -> bool:
+    """Tell whether a job on `size` elements should use kernels, and start numba if so.
+
+    Starting takes longer than NumPy needs for most single tensors, so it waits for a huge one or
+    for one large job after another. Call this once for each job, and not for its blocks.
     """
-    global _left_to_numpy
-    if _started.is_set():
-        return size > _WORTH_CALLING
-    if size <= _WORTH_STARTING:
-        return False
-    _left_to_numpy -= size
-    return _left_to_numpy < 0
+    waiting = not _started.is_set() and size > _WORTH_CALLING
+    if waiting and (size >= _WORTH_STARTING or _backlog.overflows(size)):
+        start_numba()
+    return worth_calling(size)
 
 
 def postpone() -> None:
-    """Raise that bar for a process that will soon end, until it has had work enough to repay it."""
-    global _left_to_numpy
-    _left_to_numpy = _REPAYS_STARTING
+    """In a process that will soon end, start numba only after work enough to have repaid it."""
+    _backlog.limit = _WORTH_STARTING
+
+
+def _before_fork() -> None:
+    """Wait for any thread that is compiling, whose locks would never be released in the child."""
+    _starting.acquire()
+    if _started.is_set():
+        start_numba().core.compiler_lock.global_compiler_lock.acquire()
+
+
+def _after_fork() -> None:
+    if _started.is_set():
+        start_numba().core.compiler_lock.global_compiler_lock.release()
+    _starting.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )
 
 
 def prefetch(address: Any, size: int) -> None:
@@ -103,7 +148,6 @@ class Kernel:
         self._loop = loop
         self._fastmath = fastmath
         self._compiled: Callable[..., Any] | None = None
-        self._lock = threading.Lock()
 
     def __call__(self, *args: Any) -> Any:
         try:
@@ -114,7 +158,7 @@ class Kernel:
             return self._compiled(*args)
 
     def _compile_once(self) -> Callable[..., Any]:
-        with self._lock:
+        with _starting:
             self._compiled = self._compiled or self._compile(cache=True)
             return self._compiled
 

@@ -17,6 +17,7 @@ __all__ = [
     "Number",
     "check_dtype",
     "dtype_named",
+    "every_value",
     "float_info",
     "has_ieee_bits",
     "is_numeric",
@@ -119,9 +120,17 @@ def real(array: Array) -> Array:
         return array
     with np.errstate(all="ignore"):
         size: Array = np.abs(array.astype(np.promote_types(array.dtype, np.complex128), copy=False))
+        if size.max(initial=0) < np.inf:
+            return size
         size = np.where(np.isfinite(array), np.minimum(size, np.finfo(size.dtype).max), size)
     size[np.isnan(array)] = np.nan
     return size
+
+
+@functools.cache
+def every_value(dtype: np.dtype[Any]) -> Array:
+    """Give what `real` makes of each bit pattern of a dtype of one or two bytes."""
+    return real(np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype))
 
 
 def number(scalar: Any) -> Number:

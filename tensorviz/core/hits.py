@@ -1,6 +1,5 @@
 """Finding the elements of a kind in a block: a small result, however many of them there are."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,19 +10,27 @@ from tensorviz.core.blocks import (
     Shape,
     axis_order,
     crop,
+    flatten,
     in_memory_order,
     pieces,
     ravel,
+    reposition,
     runs,
     split,
     unravel,
 )
 from tensorviz.core.dtypes import Array, plain_dtype
 from tensorviz.core.kinds import Kind, bit_test, mask_of
-from tensorviz.core.profiles import Profile, profile_of_mask, profile_of_positions
+from tensorviz.core.profiles import (
+    Counts,
+    Profile,
+    bin_width,
+    profile_of_mask,
+    profile_of_positions,
+)
 from tensorviz.core.resident import Resident
 
-__all__ = ["FEW", "Hits", "find", "hits_in_mask", "mask_block"]
+__all__ = ["FEW", "Hits", "find", "hits_in_mask", "hits_on_device", "mask_block"]
 
 FEW = 1024
 """Up to this many hits are listed one by one. More are described by a profile."""
@@ -46,34 +53,36 @@ def find(
 ) -> Hits:
     """Find a kind in one block of a tensor of `shape`, listing at least the first `keep`."""
     if isinstance(block, Resident):
-        return _find_on_device(origin, block, shape, kind, keep)
+        return hits_on_device(origin, block, block.offsets(block.mask(kind)), shape, keep)
     if compiled and type(block) is np.ndarray and (test := bit_test(block.dtype, kind)):
-        offsets = _find_few(in_memory_order(block).view(test[0].dtype), test)
+        bits = in_memory_order(block).view(test[0].dtype)
+        in_a_line = len(shape) == 1 and block.flags.c_contiguous and block.flags.aligned
+        # Listing costs more with each hit, and counting along a line is the quickest way round it.
+        offsets = _find_few(bits, test, 512 if in_a_line else 256)
         if offsets is not None:
             return Hits(len(offsets), _positions(offsets, origin, block, shape))
+        if in_a_line:
+            return _count_in_line(origin[0], flatten(bits), shape[0], test, keep)
     return hits_in_mask(origin, mask_block(block, kind), shape, keep)
 
 
-def _find_on_device(origin: Shape, block: Resident, shape: Shape, kind: Kind, keep: int) -> Hits:
-    offsets, device = block.offsets(block.mask(kind)), block.device
-    positions, step = offsets * 0, 1
-    for start, side, length in zip(origin[::-1], block.shape[::-1], shape[::-1], strict=True):
-        positions = positions + (offsets % side + start) * step
-        offsets, step = offsets // side, step * length
+def hits_on_device(origin: Shape, block: Resident, offsets: Any, shape: Shape, keep: int) -> Hits:
+    """Describe the elements of a block at ascending offsets, which are on its device too."""
+    positions, device = reposition(offsets, origin, block.shape, shape), block.device
     if len(positions) <= FEW:
         return Hits(len(positions), device.to_host(positions))
     profile = profile_of_positions(positions, shape, device.xp, device.to_host)
     return Hits(len(positions), device.to_host(positions[:keep]), profile)
 
 
-def _find_few(bits: Array, test: tuple[Any, ...]) -> Array | None:
-    """Give the offsets of the hits, or None as soon as there prove to be many."""
-    offsets = np.empty(FEW + bits.size // 256, np.int64)
+def _find_few(bits: Array, test: tuple[Any, ...], rarity: int) -> Array | None:
+    """Give the offsets of the hits, or None as soon as over one in `rarity` proves to be one."""
+    offsets = np.empty(FEW + bits.size // rarity, np.int64)
     found = start = 0
     for run in runs(bits):
         # A glance at the start saves most of a listing that would be given up near its end.
         if not start and run.size > 4 * _GLANCE:
-            room = offsets[: _GLANCE // 384]
+            room = offsets[: _GLANCE // rarity * 2 // 3]
             if kernels.find_bits(run[:_GLANCE], *test, room) == room.size:
                 return None
         more = kernels.find_bits(run, *test, offsets[found:])
@@ -85,13 +94,26 @@ def _find_few(bits: Array, test: tuple[Any, ...]) -> Array | None:
     return offsets[:found].copy()
 
 
-def _positions(offsets: Array, origin: Shape, block: Array, shape: Shape) -> Array:
+def _count_in_line(start: int, bits: Array, length: int, test: tuple[Any, ...], keep: int) -> Hits:
+    """Describe the hits in a stretch of a vector, which needs no mask because it has one axis."""
+    width = bin_width(length)
+    edges = np.arange(-(start % width), bits.size + width, width).clip(0, bits.size)
+    counts = np.zeros(edges.size - 1, np.int64)
+    kernels.count_bits(bits, *test, edges, counts)
+    total, (occupied,) = int(counts.sum()), counts.nonzero()
+    first, last = np.empty(min(total, keep), np.int64), np.empty(counts[occupied[-1]], np.int64)
+    kernels.find_bits(bits, *test, first)
+    kernels.find_bits(bits[edges[occupied[-1]] :], *test, last)
+    bounds = start + int(first[0]), start + int(edges[occupied[-1]] + last[-1])
+    axis = Counts((start // width,), counts)
+    return Hits(total, first + start, Profile([axis], [bounds], None, None, None))
+
+
+def _positions(offsets: Array, origin: Shape, block: Array, shape: Shape) -> Any:
     """Turn offsets into `in_memory_order(block)` into positions in the whole tensor."""
-    if not offsets.size:
-        return offsets
-    if block.flags.c_contiguous and block.shape[1:] == shape[1:]:
-        return offsets + sum(origin[:1]) * math.prod(shape[1:])
-    order = list(range(block.ndim)) if block.flags.c_contiguous else axis_order(block.strides)
+    if block.flags.c_contiguous or not offsets.size:
+        return reposition(offsets, origin, block.shape, shape)
+    order = axis_order(block.strides)
     indices = np.empty((len(offsets), block.ndim), np.int64)
     indices[:, order] = unravel(offsets, tuple(block.shape[axis] for axis in order))
     for axis, step in enumerate(block.strides):
@@ -128,5 +150,5 @@ def hits_in_mask(origin: Shape, mask: Array, shape: Shape, keep: int) -> Hits:
         start, count = start + piece.size, count + found[-1].size
         if count >= keep:
             break
-    first = ravel(unravel(np.concatenate(found), mask.shape) + origin, shape)
+    first = reposition(np.concatenate(found), origin, mask.shape, shape)
     return Hits(total, first, profile_of_mask(origin, mask, shape))

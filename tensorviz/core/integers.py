@@ -18,7 +18,7 @@ from tensorviz.core.writing import fit
 
 __all__ = ["ZeroDivisorError", "divide", "dot", "matmul", "tensordot"]
 
-_PRODUCTS_PER_ELEMENT = 32  # about as many take NumPy as long as scanning one element does
+_PRODUCTS_PER_ELEMENT = 4  # about as many take NumPy as long as scanning one element does
 _PRODUCTS_PER_TASK = 2**23
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from tensorviz.core.compiling import kernel, prefetch, summing_kernel
 
 __all__ = [
-    "checksum",
     "compare_floats",
+    "count_bits",
     "find_bits",
     "largest_bits",
     "look_up",
@@ -22,6 +22,7 @@ __all__ = [
     "scan_integers",
     "sum_diagonals",
     "sum_middle",
+    "weigh",
 ]
 
 _RUN = 512
@@ -48,10 +49,21 @@ def scan_floats(values: Any, bits: Any, infinity: Any, scale: float, extremes: A
     top = Unsigned(pivot_bits)
     nonfinite = posinf = neginf = zeros = 0
     total = squares = 0.0
+    after_zeros = False
     address, half = np.intp(bits.ctypes.data), _RUN * bits.itemsize // 2
     for start in range(0, bits.size, _RUN):
         run = range(np.uintp(start), np.uintp(min(start + _RUN, bits.size)))
         length = min(_RUN, bits.size - start)
+        if after_zeros:
+            # Zeros come in long stretches, in which nothing but the counts can change.
+            seen = Int(0)
+            for i in run:
+                seen = Int(seen | bits[i])
+            if seen & magnitude == 0:
+                zeros += length
+                total -= shift * length
+                squares += shift * shift * length
+                continue
         ahead = address + (start + _RUN) * bits.itemsize
         prefetch(ahead, half)
         run_low, run_high, run_top, run_zeros = low, high, top, Int(0)
@@ -60,17 +72,15 @@ def scan_floats(values: Any, bits: Any, infinity: Any, scale: float, extremes: A
             run_top = max(run_top, Unsigned(bits[i]))
             run_zeros = Int(run_zeros + (Int(bits[i] & magnitude) == 0))
         zeros += run_zeros
+        after_zeros = run_zeros == length
         prefetch(ahead + half, half)
         run_total = run_squares = 0.0
         if run_high < infinity and run_top < Unsigned(minus_infinity):
             low, high, top = run_low, run_high, run_top
-            if run_zeros == length:
-                run_total, run_squares = -shift * length, shift * shift * length
-            else:
-                for i in run:
-                    offset = np.float64(values[i]) * scale - shift
-                    run_total += offset
-                    run_squares += offset * offset
+            for i in run:
+                offset = np.float64(values[i]) * scale - shift
+                run_total += offset
+                run_squares += offset * offset
         else:
             finite = above = below = Int(0)
             for i in run:
@@ -168,6 +178,20 @@ def find_bits(bits: Any, keep: Any, least: Any, span: Any, out: Any) -> int:
 
 
 @kernel
+def count_bits(bits: Any, keep: Any, least: Any, span: Any, edges: Any, out: Any) -> None:
+    """Add to `out` how many elements between each two edges pass the test of `find_bits`."""
+    Unsigned = bits.dtype.type
+    length = 128 if bits.itemsize == 1 else 8 * _RUN  # The count must fit an element.
+    for place in range(out.size):
+        for start in range(edges[place], edges[place + 1], length):
+            found = Unsigned(0)
+            for i in range(np.uintp(start), np.uintp(min(start + length, edges[place + 1]))):
+                is_hit = Unsigned(Unsigned(bits[i] & keep) - least) <= span
+                found = Unsigned(found + Unsigned(is_hit))
+            out[place] += np.int64(found)
+
+
+@kernel
 def largest_bits(bits: Any, magnitude: Any) -> Any:
     """Give the bits of the largest magnitude. Those of NaN are larger than those of Inf."""
     Unsigned = bits.dtype.type
@@ -212,12 +236,12 @@ def look_up(codes: Any, table: Any, out: Any) -> None:
 
 @kernel
 def compare_floats(a: Any, b: Any, rtol: float, atol: float, differs: Any) -> Any:
-    """Mark mismatches. Give the largest finite errors, the worst mismatch and the run it is in.
+    """Mark mismatches. Give the largest finite errors, and the run with the worst mismatch.
 
     Errors are never negative, so their bits order as they do, and integer maxima vectorise.
     """
     most_absolute = most_relative = worst = zero = np.int64(0)
-    worst_start = 0
+    worst_start = worst_stop = 0
     absolute = relative = 0.0
     quiet = True
     for start in range(0, a.size, _RUN):
@@ -236,18 +260,21 @@ def compare_floats(a: Any, b: Any, rtol: float, atol: float, differs: Any) -> An
                     differs[i] = False
                 continue
         # Nor do most of the others set a record, which can be told without dividing.
-        records = zero
+        is_record = has_lone_nan = False
         worst_error = np.inf if worst == _WORST else np.int64(worst).view(np.float64)
         for i in run:
             x, y = np.float64(a[i]), np.float64(b[i])
-            lone = (a[i] != a[i]) != (b[i] != b[i])
             error, allowed, steep = abs(x - y), atol + rtol * abs(y), relative * abs(y)
-            differs[i] = (error > allowed) | lone
+            differs[i] = error > allowed
             record = allowed if allowed > worst_error else worst_error
             record = record if record < ceiling else ceiling
             record = steep if steep < record else record
-            records += (error > record) | (lone & (worst != _WORST))
-        if not records:
+            is_record |= error > record
+            has_lone_nan |= (a[i] != a[i]) != (b[i] != b[i])
+        if not (is_record or (has_lone_nan and worst != _WORST)):
+            if has_lone_nan:
+                for i in run:
+                    differs[i] |= (a[i] != a[i]) != (b[i] != b[i])
             continue
         run_worst = zero
         for i in run:
@@ -264,20 +291,18 @@ def compare_floats(a: Any, b: Any, rtol: float, atol: float, differs: Any) -> An
             most_relative = max(most_relative, ratio_bits if measured else zero)
             run_worst = max(run_worst, (error_bits if finite else _WORST) if bad else zero)
         if run_worst > worst:
-            worst, worst_start = run_worst, start
+            worst, worst_start, worst_stop = run_worst, start, min(start + _RUN, a.size)
         absolute = np.int64(most_absolute).view(np.float64)
         relative = np.int64(most_relative).view(np.float64)
-    return absolute, relative, worst_start, min(worst_start + _RUN, a.size)
+    return absolute, relative, worst_start, worst_stop
 
 
 @kernel
-def checksum(words: Any, weights: Any) -> Any:
-    """Sum 32-bit words times random weights, so that a moved value counts as a change."""
-    digest = np.uint64(0)
-    for start in range(0, words.size, weights.size):
-        run = words[start : start + weights.size]
+def weigh(words: Any, weights: Any, out: Any) -> None:
+    """Give `words.reshape(out.size, -1) @ weights` in 64 bits, for 32-bit words and weights."""
+    for row in range(out.size):
+        run = words[row * weights.size : (row + 1) * weights.size]
         total = np.uint64(0)
         for i in range(run.size):
             total += np.uint64(run[i]) * np.uint64(weights[i])
-        digest = (digest ^ (digest >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15) + total
-    return digest
+        out[row] = total

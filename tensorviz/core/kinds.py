@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tensorviz.core.dtypes import Array, has_ieee_bits, real
+from tensorviz.core.dtypes import Array, every_value, has_ieee_bits, plain_dtype, real
 from tensorviz.core.errors import BadValueError
 
 __all__ = [
@@ -84,6 +84,11 @@ def mask_of(array: Array, kind: Kind) -> Array:
     if data.itemsize == 2 and (test := bit_test(data.dtype, kind)):
         keep, least, span = test  # NumPy's own tests of 16-bit floats are not vectorised.
         found = np.subtract(data.view(np.uint16) & keep, least) <= span
+    elif data.itemsize == 1 and plain_dtype(data.dtype).kind == "f":
+        found = _TESTS[kind](every_value(data.dtype)).take(data.view(np.uint8))
+    elif data.dtype.kind == "c":
+        # The larger part is of the same kind as the magnitude, and far quicker to find.
+        found = _TESTS[kind](np.maximum(np.abs(data.real), np.abs(data.imag)))
     else:
         found = _TESTS[kind](real(data))
     return np.asarray(found if missing is None else found & ~missing)

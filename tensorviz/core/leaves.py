@@ -43,6 +43,8 @@ def leaves(obj: Any, gradients: bool = True, others: bool = False) -> list[tuple
                 f"{MAX_DEPTH} deep. Pass a part of it."
             )
         if is_tensor(item):
+            if hasattr(type(item), "__jax_array__"):  # Flax NNX wraps each weight.
+                item = item.__jax_array__()
             found.append((path.removeprefix("."), item))
             if gradients and path and (gradient := _gradient(item)) is not None:
                 found.append((f"{path}.grad".removeprefix("."), gradient))

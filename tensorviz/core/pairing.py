@@ -8,6 +8,7 @@ from tensorviz.core.adapters import adapt
 from tensorviz.core.errors import BadTypeError, TensorvizError
 from tensorviz.core.leaves import leaves
 from tensorviz.core.progress import each
+from tensorviz.core.text import count_text
 
 if TYPE_CHECKING:
     from tensorviz.core.compare import Comparison
@@ -70,7 +71,7 @@ class Comparisons(Mapping[str, "Comparison"]):
 
     def verdict(self) -> str:
         """Say how many tensors differ."""
-        tensors = f"{len(self)} tensor{'s' * (len(self) != 1)}"
+        tensors = count_text(len(self), "tensor")
         text = f"{len(self.indices)} of {tensors} differ" if self.count else f"{tensors} equal"
         return text + f" · {len(self.unmatched)} not compared" * bool(self.unmatched)
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from tensorviz.core import kernels
 from tensorviz.core.adapters import adapt
-from tensorviz.core.blocks import PIECE, Shape, in_memory_order, pieces, runs
-from tensorviz.core.compiling import worth_compiling
+from tensorviz.core.blocks import PIECE, Shape, flatten, in_memory_order, pieces, runs
+from tensorviz.core.compiling import worth_calling, worth_compiling
 from tensorviz.core.dtypes import Array, has_ieee_bits, plain_dtype, real
 from tensorviz.core.kinds import Kind, bit_test, check_kind, mask_of, unmask
 from tensorviz.core.resident import Resident
@@ -20,7 +20,8 @@ from tensorviz.core.sparse import SparseSource
 __all__ = ["any_in_block", "any_of", "fingerprint", "peak"]
 
 _TINY = 2**12
-_CHECKSUM_FROM = 2**20
+_WEIGHTS = 2048
+_CRC_UP_TO = 2**17
 _QUICK = frozenset("efd?" + np.typecodes["AllInteger"])
 
 
@@ -93,8 +94,7 @@ def fingerprint(source: Source) -> int:
     """
     if not source.volatile:
         return 0
-    # The two checksums differ, so the choice must not depend on whether numba has started.
-    visit = functools.partial(_checksums, compiled=source.size > _CHECKSUM_FROM)
+    visit = functools.partial(_checksums, compiled=worth_calling(source.size))
     return hash(tuple(source.map(visit)))
 
 
@@ -105,15 +105,24 @@ def _checksums(origin: Shape, block: Array | Resident, compiled: bool) -> tuple[
     for part in unmask(block):
         for run in () if part is None else runs(in_memory_order(part)):
             data = run.view(np.uint8)
-            whole = data.size // 4 * 4 if compiled else 0
-            if whole:
-                sums += [
-                    kernels.checksum(words, _weights()) for words in runs(data[:whole].view("u4"))
-                ]
+            rows = data.size // (4 * _WEIGHTS) if data.size > _CRC_UP_TO else 0
+            whole = rows * 4 * _WEIGHTS
+            if rows:
+                sums.append(zlib.crc32(_weighed(flatten(data[:whole].view("u4")), compiled).data))
             sums.append(zlib.crc32(data[whole:].data))
     return tuple(sums)
 
 
+def _weighed(words: Array, compiled: bool) -> Array:
+    """Sum each row of words times random weights, so that a moved value counts as a change."""
+    sums = np.empty(words.size // _WEIGHTS, np.uint64)
+    if compiled:
+        kernels.weigh(words, _weights(), sums)
+    else:
+        np.einsum("ij,j", words.reshape(-1, _WEIGHTS), _weights(), out=sums, dtype=np.uint64)
+    return sums
+
+
 @functools.cache
 def _weights() -> Array:
-    return np.random.default_rng(0).integers(2**32, size=2048, dtype=np.uint32) | np.uint32(1)
+    return np.random.default_rng(0).integers(2**32, size=_WEIGHTS, dtype=np.uint32) | np.uint32(1)

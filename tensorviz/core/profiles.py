@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorviz.core import kernels
 from tensorviz.core.blocks import Shape, crop
-from tensorviz.core.compiling import worth_compiling
+from tensorviz.core.compiling import worth_calling
 from tensorviz.core.dtypes import Array
 
 __all__ = [
@@ -191,7 +191,7 @@ def _sum(counts: Array, axes: range, most: int) -> Array:
         dtype != counts.dtype
         and counts.itemsize == 1
         and terms < 2**32
-        and worth_compiling(counts.size)
+        and worth_calling(counts.size)
     ):
         if counts.flags.c_contiguous:
             before, after = counts.shape[: axes.start], counts.shape[axes.stop :]
@@ -223,7 +223,7 @@ def _diagonal_sums(plane: Array, most: int) -> Array:
     """Shear a matrix so that each diagonal becomes a column, and sum those."""
     rows, columns = plane.shape
     width = rows + columns - 1
-    if plane.itemsize == 1 and plane.flags.forc and worth_compiling(plane.size):
+    if plane.itemsize == 1 and plane.flags.forc and worth_calling(plane.size):
         sums = np.zeros(width, np.uint32)
         kernels.sum_diagonals(plane if plane.flags.c_contiguous else plane.T, sums)
         return sums if plane.flags.c_contiguous else sums[::-1]

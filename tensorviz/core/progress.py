@@ -4,9 +4,10 @@ import contextlib
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
+
+from tensorviz.core.quiet import quietly
 
 __all__ = ["BACKGROUND", "Advance", "each", "in_background", "listening", "progress"]
 
@@ -80,7 +81,7 @@ class _Bar:
         if self._shown is not None:
             self._shown.update(count)
         elif self._done < self._total and time.monotonic() > self._due and _is_watched():
-            with warnings.catch_warnings(action="ignore"):
+            with quietly():
                 from tqdm.auto import tqdm
 
             self._shown = tqdm(

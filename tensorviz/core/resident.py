@@ -33,6 +33,8 @@ class Device:
 
     Attributes
     ----------
+    place
+        The framework's name for the device. Tensors in equal places can meet in one op.
     xp
         Its functions, spelled as NumPy's are, and taking NumPy's dtypes.
     to_host
@@ -41,6 +43,7 @@ class Device:
         The context in which to compute.
     """
 
+    place: Any
     xp: Any
     to_host: Callable[[Any], Array]
     scope: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
@@ -86,7 +89,7 @@ class Resident:
         is_float = plain_dtype(self.dtype).kind in "fc"
         if kind == "zero":
             # XLA may compare subnormals equal to zero, but bits do not lie.
-            return (self._bits(values) << 1 if is_float else values) == 0
+            return (_bits(values, xp) << 1 if is_float else values) == 0
         if kind == "masked" or not is_float:
             return xp.zeros_like(values, dtype=xp.bool)
         if kind in ("posinf", "neginf"):
@@ -108,15 +111,24 @@ class Resident:
         index = tuple(unravel(offsets, self.shape).T)
         return self.device.to_host(self.values[index]).reshape(-1)
 
+    def to_host(self) -> Array:
+        """Copy the whole block."""
+        return self.device.to_host(self.values)
+
+    def bits(self) -> Any:
+        """View the elements as integers."""
+        return _bits(self.values, self.device.xp)
+
     def checksum(self) -> int:
         """Give a number that changes when a value changes or moves."""
         xp, flat = self.device.xp, self.values.reshape(-1)
-        words = xp.asarray(self._bits(flat), dtype=np.dtype(np.int64))
+        words = xp.asarray(_bits(flat, xp), dtype=np.dtype(np.int64))
         mixed = (words ^ (words >> 32)) * (2 * xp.cumsum(xp.ones_like(words), 0) + 0x5851F42D)
         return int((mixed ^ (mixed >> 29)).sum())
 
-    def _bits(self, values: Any) -> Any:
-        return values.view(getattr(self.device.xp, f"int{8 * min(values.itemsize, 8)}"))
+
+def _bits(values: Any, xp: Any) -> Any:
+    return values.view(getattr(xp, f"int{8 * min(values.itemsize, 8)}"))
 
 
 @dataclass(eq=False, repr=False)
@@ -135,16 +147,20 @@ class ResidentSource(Source):
     def _visits(
         self, function: Callable[..., Partial], sources: Sequence[Source]
     ) -> Generator[Visit[Partial] | None, None, None]:
-        if len(sources) > 1:  # The others may be anywhere, so they meet on the host.
+        place = self.device.place
+        here = [
+            s.blocks for s in sources if isinstance(s, ResidentSource) and s.device.place == place
+        ]
+        if len(here) < len(sources):  # Tensors in different places meet on the host.
             yield from super()._visits(function, sources)
             return
         most = min(max(self.size // _FEWEST_BLOCKS, _SMALLEST_BLOCK), _LARGEST_BLOCK)
         # In the caller's thread, so that this work queues behind the caller's, on its stream.
         for number, box in enumerate(split(self.shape, most, self.order)):
             with self.device.scope():
-                block = self.blocks.fetch(box)
-                result = function(tuple(part.start for part in box), block)
-            yield Visit(number, block.size, result)
+                blocks = [source.fetch(box) for source in here]
+                result = function(tuple(part.start for part in box), *blocks)
+            yield Visit(number, blocks[0].size, result)
 
 
 def on_device(source: Source, take: Callable[[Box], Any], device: Device) -> ResidentSource:

@@ -20,7 +20,7 @@ __all__ = ["Source", "Visit"]
 Partial = TypeVar("Partial")
 
 # Blocks depend on the size alone, so that sums do not vary with the number of threads.
-_SMALLEST_BLOCK = 2**19
+_SMALLEST_BLOCK = 2**20
 _LARGEST_COPY = 2**21
 _LARGEST_VIEW = 2**23
 _FEWEST_BLOCKS = 8

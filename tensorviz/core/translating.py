@@ -8,7 +8,6 @@ raises. Importing this module imports numba.
 
 import inspect
 import operator
-import warnings
 from collections.abc import Callable, Hashable, Mapping
 from types import FunctionType
 from typing import Any
@@ -18,6 +17,7 @@ import numpy as np
 from numba.core import compiler, compiler_machinery, ir, untyped_passes
 
 from tensorviz.core.python_arithmetic import STAND_INS
+from tensorviz.core.quiet import quietly
 
 __all__ = ["TooWideError", "captured", "signature", "translate"]
 
@@ -58,8 +58,7 @@ def translate(
     packed = numba.types.Tuple((wide, numba.typeof(captured(outside))))
     unused = (None,) * (code.co_argcount - 1)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with quietly():
             scalar = numba.njit(
                 (packed, *map(numba.typeof, unused)),
                 pipeline_class=_pipeline(outside),

@@ -3,12 +3,16 @@ import pytest
 from tensorviz.core import compiling
 
 
+@pytest.fixture(autouse=True)
+def numba_started():
+    """Which implementation a test meets must not depend on the tests before it."""
+    compiling.start_numba()
+
+
 @pytest.fixture(params=["numpy", "kernels"])
 def both_paths(request, monkeypatch):
     """Run a test once on each implementation, whatever the size of its tensors."""
-    threshold = -1 if request.param == "kernels" else 2**62
-    monkeypatch.setattr(compiling, "_WORTH_STARTING", threshold)
-    monkeypatch.setattr(compiling, "_WORTH_CALLING", threshold)
+    monkeypatch.setattr(compiling, "_WORTH_CALLING", -1 if request.param == "kernels" else 2**62)
 
 
 @pytest.fixture

@@ -75,6 +75,14 @@ def test_integers_are_compared_exactly(both_paths):
     assert difference([2**60], [2**60 + 3]).read().tolist() == [-3]
 
 
+def test_large_integers_are_not_rounded_to_meet_floats(both_paths):
+    integers = np.array([2**53 + 1, -(2**62) - 3, 2**63 - 1, -1, 4])
+    floats = np.array([2.0**53, -(2.0**62), 2.0**63, -1 - 2.0**-52, 4])
+    assert tv.compare(integers, floats, rtol=0).indices.tolist() == [[0], [1], [2]]
+    assert difference(integers, floats).read().tolist() == [1, -3, -1, 2.0**-52, 0]
+    assert difference(np.uint64([2**64 - 2]), [2.0**64]).read().tolist() == [-2]
+
+
 def test_infinities_match_only_themselves(both_paths):
     a = np.tile([1.7e308, 1.0], 600)
     b = a.copy()

@@ -182,3 +182,16 @@ def test_findings_of_a_survey():
 def test_bad_options(options, cause):
     with pytest.raises(tv.TensorvizError, match=cause):
         tv.locate([1.0], **options)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f8", "u1"])
+@pytest.mark.parametrize("hits", [np.s_[:], np.s_[70_001:2_345_678], np.s_[5::7], np.s_[-9000:]])
+def test_many_hits_in_a_long_vector(dtype, hits, monkeypatch):
+    x = np.ones(2_500_003, dtype)
+    x[hits] = 0
+    found, marks = tv.locate(x, "zero", 3000), survey(x).marks(0)
+    assert found.count == x[hits].size
+    np.testing.assert_array_equal(found.indices, np.argwhere(x == 0)[:3000])
+    monkeypatch.setattr("tensorviz.core.compiling._WORTH_CALLING", 2**62)
+    assert found.findings == tv.locate(x, "zero", 3000).findings
+    np.testing.assert_equal(vars(marks), vars(survey(x).marks(0)))

@@ -44,6 +44,13 @@ def test_fingerprint_sees_every_kind_of_change(size, dtype):
     assert len(set(seen)) == len(seen)
 
 
+def test_fingerprint_stays_the_same_when_numba_starts(monkeypatch):
+    source = adapt(np.random.default_rng(0).random(300_001))
+    compiled = fingerprint(source)
+    monkeypatch.setattr("tensorviz.core.compiling._WORTH_CALLING", 2**62)
+    assert fingerprint(source) == compiled
+
+
 def test_fingerprint_sees_masks_and_writes_that_torch_does_not_count():
     masked, tensor = np.ma.array([1, 2], mask=[0, 1]), torch.ones(3)
     sources = [adapt(masked), adapt(tensor)]

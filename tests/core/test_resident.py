@@ -37,6 +37,30 @@ def many_blocks(monkeypatch):
     monkeypatch.setattr("tensorviz.core.hits.FEW", 5)
 
 
+@pytest.fixture
+def copied(monkeypatch):
+    """The size in bytes of each copy to the host."""
+    sizes, to_numpy = [], torch_adapter._to_numpy
+    monkeypatch.setattr(
+        torch_adapter, "_to_numpy", lambda t: (sizes.append(t.nbytes), to_numpy(t))[1]
+    )
+    return sizes
+
+
+class Results(TorchDispatchMode):
+    """Notes the dtype and the size in bytes of each tensor that is made."""
+
+    def __init__(self):
+        super().__init__()
+        self.made = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and not op.is_view:
+            self.made.append((result.dtype, result.nbytes))
+        return result
+
+
 def assert_as_on_host(tensor, x, indices=()):
     source = adapt(tensor)
     assert isinstance(source, resident.ResidentSource)
@@ -117,6 +141,8 @@ def test_the_cupy_adapter_on_a_numpy_stand_in(monkeypatch, many_blocks):
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     x = dirty(np.random.default_rng(3), (20, 30), share=0.5)
     assert_as_on_host(OnDevice(x), x, [()])
+    with np.errstate(all="ignore"):  # A GPU raises no flags.
+        assert_compared_as_on_host(OnDevice, x, x[::-1])
 
 
 def test_the_inspector_the_validators_and_compare():
@@ -130,6 +156,60 @@ def test_the_inspector_the_validators_and_compare():
     assert tv.compare(tv.validators.NAN_FIXER.validate(tensor), tensor).worst == (2, 5, 6)
 
 
+def assert_compared_as_on_host(put, a, b, **tolerances):
+    ours, expected = tv.compare(put(a), put(b), **tolerances), tv.compare(a, b, **tolerances)
+    assert (ours.count, ours.findings) == (expected.count, expected.findings)
+    np.testing.assert_array_equal(ours.indices, expected.indices)
+    for name in "max_abs", "max_rel":
+        assert getattr(ours, name) == pytest.approx(getattr(expected, name), rel=3e-7, abs=0)
+    assert (ours.worst is None) == (expected.worst is None)
+    if ours.worst is not None:
+        worst, best = (tv.compare(a[r.worst], b[r.worst], **tolerances) for r in (ours, expected))
+        assert not worst and worst.max_abs == pytest.approx(best.max_abs, rel=3e-7, abs=0)
+
+
+def test_random_comparisons(many_blocks):
+    rng = np.random.default_rng(4)
+    for _ in range(60):
+        shape = random_shape(rng)
+        a = dirty(rng, shape, rng.choice(["f2", "f4", "f8", "c8"]), rng.choice([0, 0.2]))
+        near = np.where(np.isfinite(a), a, 0) * 1e-3 * rng.standard_normal(shape) + a
+        b = np.where(rng.random(shape) < rng.choice([0, 0.1]), dirty(rng, shape), near.real)
+        b = b.astype(rng.choice(["f2", "f4", "f8"]))
+        rtol, atol = rng.choice([0, 1e-3]), rng.choice([0, 1e-4, 1e300])
+        assert_compared_as_on_host(torch.from_numpy, a, b, rtol=rtol, atol=atol)
+
+
+@pytest.mark.parametrize("put", [torch.from_numpy, jnp.asarray], ids=["torch", "jax"])
+def test_comparisons_that_float32_alone_would_get_wrong(put):
+    values = np.float32([0, -0.0, 1e-45, 3e-45, 1e-38, 1e-20, 1, 1e25, 3e38, -3e38, np.inf, np.nan])
+    a, b = np.meshgrid(values, values)
+    for rtol, atol in [(0, 0), (1e-5, 1e-8), (1, 0), (0, 1), (1e20, 0)]:
+        assert_compared_as_on_host(put, a, b, rtol=rtol, atol=atol)
+    edge = np.random.default_rng(5).random((12, 12), np.float32)
+    assert_compared_as_on_host(put, edge * np.float32(0.3), edge, rtol=0.7, atol=0)
+    large = 2**30 + np.arange(144, dtype=np.int32).reshape(12, 12)
+    assert_compared_as_on_host(put, large, large.T.copy())
+    assert_compared_as_on_host(put, large, large.astype(np.float32), rtol=0)
+
+
+def test_tensors_in_different_places_meet_on_the_host():
+    x = np.arange(6, dtype=np.float32)
+    for other in x[::-1].copy(), jnp.asarray(x[::-1].copy()):
+        assert tv.compare(torch.from_numpy(x), other).max_abs == 5
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64, torch.bool])
+def test_a_comparison_copies_only_results_and_needs_no_float64(dtype, copied):
+    a, b = (torch.randn(2, 1024, 1024, generator=torch.Generator().manual_seed(0)) * 9).clamp(0)
+    a, b = a.to(dtype), b.to(dtype).T
+    with Results() as results:
+        count = tv.compare(a, b, 0, 0).count
+    assert count == (a != b).sum()
+    assert 0 < sum(copied) < a.numel() / 2
+    assert torch.float64 not in {dtype for dtype, _ in results.made}
+
+
 def test_a_change_is_noticed():
     tensor = torch.arange(1.0, 9, dtype=torch.float64)
     seen = {fingerprint(adapt(tensor)), fingerprint(adapt(tensor))}
@@ -139,24 +219,12 @@ def test_a_change_is_noticed():
     assert len(seen) == 4
 
 
-def test_only_results_are_copied_and_no_temporary_is_large(monkeypatch):
+def test_only_results_are_copied_and_no_temporary_is_large(copied):
     tensor = torch.randn(2048, 2048).T
     tensor[:, 100:300] = torch.nan
-    copied, made, to_numpy = [], [], torch_adapter._to_numpy
-    monkeypatch.setattr(
-        torch_adapter, "_to_numpy", lambda t: (copied.append(t.nbytes), to_numpy(t))[1]
-    )
-
-    class Sizes(TorchDispatchMode):
-        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-            result = op(*args, **kwargs or {})
-            if isinstance(result, torch.Tensor) and not op.is_view:
-                made.append(result.nbytes)
-            return result
-
-    with Sizes():
+    with Results() as results:
         assert tv.summary(tensor).nan == tv.locate(tensor).count == 2048 * 200
         assert tile(tensor, (), (64, 64)).flags.shape == (64, 64)
         fingerprint(adapt(tensor))
     assert 0 < sum(copied) < tensor.nbytes / 50
-    assert 0 < max(made) <= tensor.nbytes / 16
+    assert 0 < max(size for _, size in results.made) <= tensor.nbytes / 16

@@ -9,9 +9,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 import torch
+from numba.core.compiler_lock import global_compiler_lock
 
 import tensorviz as tv
 from tensorviz.core.pool import imap
@@ -49,6 +51,7 @@ def test_the_first_calls_may_come_from_many_threads():
     code = """
 import numpy as np, tensorviz as tv
 from concurrent.futures import ThreadPoolExecutor
+tv.core.compiling._WORTH_STARTING = 0
 jobs = [tv.summary, tv.fillers.Uniform().fill, lambda x: tv.Tensor(x).apply(lambda v: v + 1)]
 with ThreadPoolExecutor(6) as threads:
     list(threads.map(lambda job: job(np.zeros(2**21, np.float32)), jobs * 2))
@@ -64,6 +67,31 @@ def test_calls_from_forked_data_loader_workers():
         range(4), None, num_workers=2, collate_fn=work, multiprocessing_context="fork", timeout=60
     )
     assert list(loader) == expected(4)
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_while_another_thread_compiles():
+    compiling_now, forked = threading.Event(), threading.Event()
+
+    def compile_slowly():
+        with global_compiler_lock:
+            compiling_now.set()
+            forked.wait(0.5)
+
+    def check():
+        assert numba.njit(lambda: 1)() == 1
+
+    thread = threading.Thread(target=compile_slowly)
+    thread.start()
+    compiling_now.wait(60)
+    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+    child.start()
+    forked.set()
+    child.join(60)
+    child.kill()
+    thread.join()
+    assert child.exitcode == 0
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
@@ -88,6 +116,7 @@ import os, torch
 torch.set_num_threads(3)
 before = torch.__config__.parallel_info(), dict(os.environ)
 import tensorviz as tv
+tv.core.compiling.start_numba()
 assert tv.summary(torch.ones({SHAPE})).mean == 1
 assert (torch.__config__.parallel_info(), dict(os.environ)) == before
 """
@@ -109,7 +138,7 @@ def test_an_install_and_a_home_that_cannot_be_written(tmp_path):
     code = f"""
 import sys, numpy as np, tensorviz as tv
 assert tv.__file__ == {str(package / "__init__.py")!r}
-assert tv.summary(np.ones({SHAPE})).mean == 1 and "numba" in sys.modules
+assert {{tv.summary(np.ones({SHAPE})).mean for _ in range(10)}} == {{1}} and "numba" in sys.modules
 assert tv.trace(np.sqrt, -np.ones(2)).origin()
 tv.plot(np.eye(3))
 """

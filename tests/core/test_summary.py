@@ -124,3 +124,10 @@ def test_memory_is_bounded_by_the_block(monkeypatch):
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         assert most < x.nbytes / 10
+
+
+@pytest.mark.parametrize("late", [0.0, -0.0, 1e-40, -3.0, np.nan, np.inf])
+def test_what_follows_a_long_stretch_of_zeros(late, both_paths):
+    x = np.zeros(4000, np.float32)
+    x[0], x[2600] = 5, late
+    assert_summary(tv.summary(x), x)

@@ -1,7 +1,7 @@
 import pytest
 
 import tensorviz as tv
-from tests.core.conftest import both_paths  # noqa: F401 (a fixture)
+from tests.core.conftest import both_paths, numba_started  # noqa: F401 (fixtures)
 
 
 @pytest.fixture(autouse=True)

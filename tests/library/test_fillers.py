@@ -92,7 +92,7 @@ def test_adjacent_seeds_are_uncorrelated_and_no_seed_is_fresh():
 @pytest.mark.parametrize("filler", RANDOM, ids=repr)
 def test_a_seed_gives_the_same_bits_with_kernels_runs_and_threads(filler, dtype, monkeypatch):
     expected = filler.fill(np.empty(SHAPE, dtype), seed=3)
-    monkeypatch.setattr(compiling, "_WORTH_STARTING", 0)
+    compiling.start_numba()
     monkeypatch.setattr(compiling, "_WORTH_CALLING", 0)
     monkeypatch.setattr("tensorviz.core.runs._RUN", 1237)
     for threads in (1, 3):

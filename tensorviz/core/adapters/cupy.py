@@ -13,7 +13,7 @@ __all__ = ["adapt"]
 
 def adapt(x: Any) -> Source:
     """Read an array on the device that holds it."""
-    device = Device(cupy, cupy.asnumpy, lambda: cupy.cuda.Device(x.device.id))
+    device = Device(x.device.id, cupy, cupy.asnumpy, lambda: cupy.cuda.Device(x.device.id))
     source = Source(
         x.shape,
         x.dtype,

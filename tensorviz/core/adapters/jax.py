@@ -45,7 +45,7 @@ def adapt(x: Any) -> Source:
 
     source = Source(x.shape, x.dtype, fetch, views=on_host)
     if set(platforms) <= _REDUCED_ON and not x.dtype.name.endswith(("int2", "int4", "e2m1fn")):
-        return on_device(source, take, Device(jax.numpy, _to_host, _scope))
+        return on_device(source, take, Device(x.devices(), jax.numpy, _to_host, _scope))
     return source
 
 

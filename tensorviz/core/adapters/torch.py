@@ -57,7 +57,7 @@ def adapt(x: Any) -> Source:
     shape = tuple(tensor.shape)
     source = Source(shape, dtype, fetch, name, order=order, volatile=True, views=views)
     if tensor.device.type in _REDUCED_ON and not (tensor.is_quantized or name in _STORAGE_ONLY):
-        return on_device(source, take, Device(_Namespace(), _to_numpy))
+        return on_device(source, take, Device(tensor.device, _Namespace(), _to_numpy))
     return source
 
 
