@@ -11,6 +11,7 @@ from tensorviz.core.progress import BACKGROUND, listening
 from tensorviz.core.resident import ResidentSource
 from tensorviz.core.source import Source
 from tensorviz.core.sparse import SparseSource
+from tensorviz.widgets.interrupts import set_on_interrupt
 
 __all__ = ["Job", "can_wait", "for_a_widget"]
 
@@ -36,7 +37,7 @@ def can_wait(source: Source) -> bool:
 
 
 class Job:
-    """Work that goes on until it ends, fails or is stopped, or until its owner is let go.
+    """Work that goes on until it ends, fails, is stopped or interrupted, or its owner is let go.
 
     The work must not refer to the owner.
     """
@@ -46,6 +47,7 @@ class Job:
         self._failure = ""
         self._thread = threading.Thread(target=self._run, name=BACKGROUND, args=[work], daemon=True)
         weakref.finalize(owner, self._stopped.set)
+        set_on_interrupt(self._stopped)
         self._thread.start()
         try:
             self._thread.join(_PATIENCE_SECONDS)

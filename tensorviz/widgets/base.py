@@ -1,6 +1,7 @@
 """The widget around a presenter: its first state, requests from the page, its still, its end."""
 
 import base64
+import sys
 import uuid
 from typing import Any, Generic, TypeVar
 
@@ -9,14 +10,18 @@ import traitlets
 from IPython.display import publish_display_data
 
 from tensorviz.core.errors import BadValueError, TensorvizError
+from tensorviz.core.terminal import write
 from tensorviz.widgets.bundle import bundle
 from tensorviz.widgets.lifetime import close_with_cell, notebook_shell
 from tensorviz.widgets.presenter import Presenter
 from tensorviz.widgets.wire import Json, pack
 
-__all__ = ["Widget"]
+__all__ = ["Checked", "Steered", "Widget"]
 
 _P = TypeVar("_P", bound=Presenter)
+
+Checked = traitlets.TraitType[Any, Any]
+"""A trait of any type. `traitlets.Any` would let None past the validator."""
 
 # Enough of a still's base64 to reach past the mark that `to_png` writes near its start.
 _STILL_PREFIX = 128
@@ -33,10 +38,11 @@ class Widget(anywidget.AnyWidget, Generic[_P]):
     _close_unseen = False
     _own_layout: Any = None
 
-    def __init__(self, presenter: _P, **traits: Any) -> None:
+    def __init__(self, presenter: _P, layout: Any = None, **traits: Any) -> None:
         self._presenter: _P | None = presenter
+        traits |= {} if layout is None else {"layout": layout}
         super().__init__(_esm=bundle(presenter.entry), _state=pack(presenter.state()), **traits)
-        self._own_layout = None if "layout" in traits else self.layout
+        self._own_layout = self.layout if layout is None else None
         self.on_msg(Widget._receive)
         close_with_cell(self)
 
@@ -56,22 +62,24 @@ class Widget(anywidget.AnyWidget, Generic[_P]):
         self._state = pack(self.presenter.state())
 
     def display(self, *, close_unseen: bool = False) -> None:
-        """Show the still, then the widget, which hides the still once it has drawn.
+        """Show the widget, and then its still, which stays hidden while the widget is alive.
 
         JupyterLab ignores a picture in a widget's own output, so the still needs another.
         With `close_unseen`, the widget closes when its output has been cleared.
         """
         if notebook_shell() is None or self._presenter is None:
-            print(repr(self))
+            write(repr(self))
             return
-        from tensorviz.widgets.figures import to_png
-
         self._close_unseen = close_unseen
-        png = base64.b64encode(to_png(self.presenter.figure(), mark=uuid.uuid4().hex)).decode()
-        publish_display_data({"image/png": png, "text/plain": repr(self)})
-        self._still = f"data:image/png;base64,{png[:_STILL_PREFIX]}"
         view: Any = self._repr_mimebundle_()
         publish_display_data(*view)
+        # This waits for the kernel's sending thread, which drawing the still would starve.
+        sys.stdout.flush()
+        from tensorviz.widgets.figures import to_png
+
+        png = base64.b64encode(to_png(self.presenter.figure(), mark=uuid.uuid4().hex)).decode()
+        self._still = f"data:image/png;base64,{png[:_STILL_PREFIX]}"
+        publish_display_data({"image/png": png, "text/plain": repr(self)})
 
     def close(self) -> None:
         """Remove the widget from the page, and let go of its data."""
@@ -100,3 +108,38 @@ class Widget(anywidget.AnyWidget, Generic[_P]):
             self.send({"id": message["id"], "error": text})
         else:
             self.send({"id": message["id"]}, [reply])
+
+
+class Steered(Widget[_P]):
+    """A widget whose presenter holds the view. Its traits steer the presenter, and follow it."""
+
+    def __init__(self, presenter: _P, layout: Any) -> None:
+        self._followed = self._traits_of(presenter)
+        super().__init__(presenter, layout, **self._followed)
+
+    def _traits_of(self, presenter: _P) -> Json:
+        """Give the traits' values for the presenter's view."""
+        raise NotImplementedError
+
+    def _steer(self, name: str, value: Any) -> None:
+        """Change the presenter's view as a trait asks."""
+        raise NotImplementedError
+
+    @traitlets.validate("index", "axes", "step", "selected")
+    def _apply(self, proposal: Any) -> Any:
+        """Change the view, and give the value in its normal form."""
+        name = proposal.trait.name
+        if proposal.value is not self._followed[name]:
+            self._steer(name, proposal.value)
+            self._follow()
+        return self._followed[name]
+
+    def _follow(self) -> None:
+        """Bring the page and the traits in step with the view, and only then tell observers."""
+        before, self._followed = self._followed, self._traits_of(self.presenter)
+        with self.hold_sync(), self.hold_trait_notifications():
+            self.push()
+            for name, value in self._followed.items():
+                # A trait that was set while notifications are held is yet to be applied.
+                if getattr(self, name) is before[name]:
+                    setattr(self, name, value)

@@ -40,7 +40,7 @@ def bundle(entry: str) -> str:
     sheets = dict.fromkeys(name.replace(".js", ".css") for name in [_HOST, *order])
     contents = {
         "modules": [[name, sources[name]] for name in order],
-        "css": "".join(_read(sheet) for sheet in sheets if (STATIC / sheet).is_file()),
+        "sheets": [_read(sheet) for sheet in sheets if (STATIC / sheet).is_file()],
     }
     packed = zlib.compress(json.dumps(contents).encode())
     arguments = entry, hashlib.sha256(packed).hexdigest()[:16], base64.b64encode(packed).decode()

@@ -1,5 +1,6 @@
 """Turn values into cells: what both the canvas and matplotlib need in order to draw them."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -53,6 +54,7 @@ Ramp = Literal["diverging", "positive", "negative"]
 
 _MOST_LABELS = 1024
 _LONGEST_LABEL = 6
+_EXPONENT = re.compile(r"e\+?(-?)0?")
 _MOST_RINGS = 48
 # A mark is isolated if few others lie in its square of this side, or in the squares around it.
 _NEIGHBOURHOOD, _FEW = 8, 6
@@ -97,7 +99,7 @@ def cells_of(
     array: NDArray[Any],
     colours: ColourRange | None = None,
     *,
-    log: bool = False,
+    robust: bool = True,
     texts: list[str] | None = None,
 ) -> Cells:
     """Give one cell, with its text, for each element of a small array."""
@@ -105,12 +107,12 @@ def cells_of(
     values = np.asarray(real(unmask(array)[0]))
     has_value = flags & (ZERO | NONZERO) != 0
     values = np.where(has_value, values, np.zeros((), values.dtype))
-    colours = colours or colour_range(values[has_value]).from_zero()
+    colours = colours or colour_range(values[has_value], robust).from_zero()
     texts = texts or exact_texts(array)
     labels = None
     if len(texts) <= _MOST_LABELS:
         labels = [_label(text, value) for text, value in zip(texts, values.flat, strict=True)]
-    return Cells(levels_of(values, colours, log), flags, ramp_of(colours), texts, labels)
+    return Cells(levels_of(values, colours, False), flags, ramp_of(colours), texts, labels)
 
 
 def cells_in(source: Source, index: Index, colours: ColourRange, *, transpose: bool) -> Cells:
@@ -160,4 +162,5 @@ def _label(text: str, value: Any) -> str:
     if len(text) <= (_LONGEST_LABEL if "." not in text else _LONGEST_LABEL - 2):
         return text
     number: Any = value if isinstance(value, np.longdouble) else float(value)
-    return short_text(number, 2 if abs(number) < 10 else 3)
+    text = short_text(number, 3 if 10 <= abs(number) < 1e6 else 2)
+    return _EXPONENT.sub(r"e\1", text)

@@ -28,14 +28,14 @@ from tensorviz.widgets.wire import Json
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["Collection", "Row", "weights_of"]
+__all__ = ["BAD_KINDS", "Collection", "Row", "weights_of"]
 
 _BINS = 16
 _LINES_OF_TEXT = 200
 _LOCATED = 10
 _STILL_ROWS = 24
 _LONGEST_NAME, _LONGEST_SHAPE = 64, 32
-_BAD_KINDS: tuple[Kind, ...] = ("nan", "posinf", "neginf")
+BAD_KINDS: tuple[Kind, ...] = ("nan", "posinf", "neginf")
 _CHANGED = "The tensors have changed since they were shown. The table has been read again."
 
 
@@ -214,7 +214,7 @@ class Collection(Presenter):
                 write(figure, 14, y, f"{path:<{left}}{shorten(row.note, 90)}", "muted", 11)
                 continue
             numbers = [shorten(text, 9) for _, text in statistics(found)] or [""] * 4
-            bad = [f"{found.count(kind)} {WORDS[kind]}" for kind in _BAD_KINDS if found.count(kind)]
+            bad = [f"{found.count(kind)} {WORDS[kind]}" for kind in BAD_KINDS if found.count(kind)]
             text = line(path, shorten(found.dtype_name, 10), shape, *numbers)
             colour = ("ink", "warn-ink", "alarm-ink")[row.severity]
             write(figure, 14, y, f"{text}  {shorten(', '.join(bad), 28)}", colour, 11)

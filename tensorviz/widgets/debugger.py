@@ -2,11 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-import traitlets
-
 from tensorviz.tracing.trace import Trace
-from tensorviz.widgets.base import Widget
+from tensorviz.widgets.base import Checked, Steered
 from tensorviz.widgets.investigation import Investigation
 from tensorviz.widgets.presenter import build
 from tensorviz.widgets.wire import Json
@@ -14,7 +11,7 @@ from tensorviz.widgets.wire import Json
 __all__ = ["Debugger"]
 
 
-class Debugger(Widget[Investigation]):
+class Debugger(Steered[Investigation]):
     """An interactive view of a trace: its verdict, its steps, and the path of any element.
 
     It opens on the op that raised, else on the birth of the first origin, else on the last step.
@@ -44,16 +41,12 @@ class Debugger(Widget[Investigation]):
     >>> debugger.close()
     """
 
-    # `Any` would let None past the validator.
-    step: Any = traitlets.TraitType().tag(sync=True)
-    selected: Any = traitlets.TraitType().tag(sync=True)
+    step = Checked().tag(sync=True)
+    selected = Checked().tag(sync=True)
 
-    def __init__(self, trace: Trace | Investigation, **options: Any) -> None:
-        layout = {key: options.pop(key) for key in ["layout"] if key in options}
-        if not isinstance(trace, Investigation):
-            trace = build(Investigation, trace, options)
-        self._followed: Json = {"step": trace.step, "selected": trace.selected}
-        super().__init__(trace, **self._followed, **layout)
+    def __init__(self, trace: Trace | Investigation, *, layout: Any = None, **options: Any) -> None:
+        case = trace if isinstance(trace, Investigation) else build(Investigation, trace, options)
+        super().__init__(case, layout)
 
     def answer(self, method: str, args: Json) -> object:
         reply = self.presenter.answer(method, args)
@@ -61,26 +54,11 @@ class Debugger(Widget[Investigation]):
             self._follow()
         return reply
 
-    @traitlets.validate("step", "selected")
-    def _apply(self, proposal: Any) -> Any:
-        """Change the view, and give the value in its normal form."""
-        name, value = proposal.trait.name, proposal.value
-        if name == "step" and (type(value), value) != (
-            type(self._followed[name]),
-            self._followed[name],
-        ):
-            self.answer("go", {"step": value})
-        elif name == "selected" and value is not self._followed[name]:
-            self.answer("select", {"index": value})
-        return self._followed[name]
+    def _traits_of(self, case: Investigation) -> Json:
+        return {"step": case.step, "selected": case.selected}
 
-    def _follow(self) -> None:
-        """Bring the page and the traits in step with the view, and only then tell observers."""
-        before = self._followed
-        self._followed = {"step": self.presenter.step, "selected": self.presenter.selected}
-        with self.hold_sync(), self.hold_trait_notifications():
-            self.push()
-            for name, value in self._followed.items():
-                # One that differs was set while notifications are held, and is yet to be applied.
-                if np.array_equal(getattr(self, name), before[name]):
-                    setattr(self, name, value)
+    def _steer(self, name: str, value: Any) -> None:
+        if name == "selected":
+            self.presenter.answer("select", {"index": value})
+        elif type(value) is not int or value != self.presenter.step:
+            self.presenter.answer("go", {"step": value})

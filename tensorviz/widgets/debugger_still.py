@@ -1,5 +1,6 @@
 """The debugger as a picture: the verdict, the timeline, one step, and the path."""
 
+import operator
 import textwrap
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -8,10 +9,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
-from matplotlib.transforms import Affine2D, Transform
 
 from tensorviz.core.text import count_text, shape_text
-from tensorviz.widgets.figures import LETTER, TOKENS, add_axes, new_figure, shorten, write
+from tensorviz.widgets.figures import LETTER, TOKENS, new_figure, paint, pixel_axes, shorten, write
 from tensorviz.widgets.health import Level
 from tensorviz.widgets.scene import Pane, Scene
 from tensorviz.widgets.wire import Json
@@ -50,6 +50,7 @@ def draw(case: "Investigation") -> Figure:
     ]
     tops = np.cumsum([0, *heights]).tolist()
     figure = new_figure(_WIDTH, tops[-1])
+    pixel_axes(figure)
     _band(figure, 0, heights[0], _WASHES[case.tone], verdict)
     if heights[1]:
         _timeline(figure, tops[1], case.timeline, case.step or 0)
@@ -82,18 +83,11 @@ def _wrap(text: str, colour: str = "ink", weight: str = "normal") -> list[_Line]
     return [(shorten(line, _LETTERS), colour, weight) for line in lines]
 
 
-def _pixels(figure: Figure) -> Transform:
-    """Measure from the top left, whatever resolution the figure is saved at."""
-    height = _WIDTH * figure.get_figheight() / figure.get_figwidth()
-    return Affine2D().scale(1 / _WIDTH, -1 / height).translate(0, 1) + figure.transFigure
-
-
 def _box(
     figure: Figure, box: tuple[float, float, float, float], token: str, alpha: float = 1
 ) -> None:
     patch = Rectangle(box[:2], *box[2:], color=TOKENS[token], alpha=alpha, linewidth=0)
-    patch.set_transform(_pixels(figure))
-    figure.add_artist(patch)
+    figure.axes[0].add_artist(patch)
 
 
 def _band(figure: Figure, top: float, height: float, token: str, lines: list[_Line]) -> None:
@@ -108,9 +102,8 @@ def _timeline(figure: Figure, top: float, timeline: Json, step: int) -> None:
     title = f"largest |value| per step, from 1e{low} to 1e{high}"
     write(figure, _MARGIN, top + 18, title, "muted", 11)
     if spoilt := timeline["spoilt"]:
-        word, colour = ("NaN", "alarm-ink") if spoilt["kind"] == "nan" else ("Inf", "warn-ink")
-        text = f"{word} from step {spoilt['first']}"
-        write(figure, _WIDTH - _MARGIN, top + 18, text, colour, 11, ha="right")
+        colour = "alarm-ink" if spoilt["kind"] == "nan" else "warn-ink"
+        write(figure, _WIDTH - _MARGIN, top + 18, spoilt["text"], colour, 11, ha="right")
     edges = np.flatnonzero(np.diff(levels, prepend=-1, append=-1))
     for first, stop in pairwise(edges):
         if token := _MARKS.get(levels[first]):
@@ -120,9 +113,9 @@ def _timeline(figure: Figure, top: float, timeline: Json, step: int) -> None:
                 _box(figure, (left, roof, across, height), token, 0.2)
     xs = _MARGIN + (np.arange(len(levels)) + 0.5) * width
     ys = roof + height * (high - timeline["envelope"]) / (high - low)
-    line = Line2D(xs, ys, color=TOKENS["accent"], linewidth=0.8, transform=_pixels(figure))
+    line = Line2D(xs, ys, color=TOKENS["accent"], linewidth=0.8)
     line.set(marker="o" if width > 6 else "", markersize=2)
-    figure.add_artist(line)
+    figure.axes[0].add_artist(line)
     at = _MARGIN + _INNER * min(1, (step + 0.5) / timeline["count"])
     _box(figure, (at - 0.5, roof, 1, height + 4), "ink")
 
@@ -147,10 +140,7 @@ def _source(figure: Figure, top: float, scene: Scene, mark: str) -> None:
 
 def _extent(pane: Pane) -> tuple[float, float]:
     """Give a pane's width and height, in cells."""
-    if pane.grid is None or not pane.value.size:
-        return 3, 1
-    down, across, rows, columns = (1, 1, 1, 1, *pane.grid.size)[-4:]
-    return across * (columns + 0.4) - 0.2, down * (rows + 0.4) - 0.2
+    return pane.grid.extent if pane.grid and pane.value.size else (3, 1)
 
 
 def _height(pane: Pane) -> float:
@@ -189,7 +179,8 @@ def _tensors(figure: Figure, top: float, scene: Scene) -> None:
                 text = "not kept" if item.value.size else "empty"
                 write(figure, left, middle + 5, text, "muted", _SIZE * scale)
             else:
-                across, down = (side * _CELL * scale for side in _extent(item))
-                axes = add_axes(figure, (left, roof, across, down))
-                item.grid.draw(axes, outlines=outlines.get(item.slot, ()))
+                grid, framed = item.grid, np.zeros(item.grid.size, bool)
+                for index in outlines.get(item.slot, ()):
+                    framed[tuple(map(operator.sub, index, grid.start))] = True
+                grid.draw(figure.axes[0], (left, roof), _CELL * scale, paint(grid.cells), framed)
         left += (width + _GAP) * scale

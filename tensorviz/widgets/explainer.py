@@ -8,7 +8,7 @@ import traitlets
 
 from tensorviz.core.errors import BadValueError
 from tensorviz.tracing.trace import Trace
-from tensorviz.widgets.base import Widget
+from tensorviz.widgets.base import Checked, Widget
 from tensorviz.widgets.lesson.lesson import Lesson, check_predict
 from tensorviz.widgets.presenter import build
 
@@ -46,15 +46,14 @@ class Explainer(Widget[Lesson]):
     >>> explainer.close()
     """
 
-    step = traitlets.Any().tag(sync=True)
-    selected = traitlets.Any().tag(sync=True)
-    predict = traitlets.Any().tag(sync=True)
+    step = Checked().tag(sync=True)
+    selected = Checked().tag(sync=True)
+    predict = Checked().tag(sync=True)
 
-    def __init__(self, trace: Trace | Lesson, **options: Any) -> None:
-        layout = {key: options.pop(key) for key in ["layout"] if key in options}
+    def __init__(self, trace: Trace | Lesson, *, layout: Any = None, **options: Any) -> None:
         lesson = trace if isinstance(trace, Lesson) else build(Lesson, trace, options)
         super().__init__(
-            lesson, step=lesson.number, selected=lesson.selected, predict=lesson.predict, **layout
+            lesson, layout, step=lesson.number, selected=lesson.selected, predict=lesson.predict
         )
 
     def display(self, *, close_unseen: bool = False) -> None:
@@ -90,7 +89,7 @@ class Explainer(Widget[Lesson]):
     @traitlets.observe("step", "selected", "predict")
     def _follow(self, change: Any) -> None:
         # The page sends its own selection along with a step.
-        moved = change.name == "step" and change.old is not None
+        moved = change.name == "step" and isinstance(change.old, int)
         if moved and "selected" not in self._property_lock:
             self.selected = None
         lesson = self.presenter

@@ -2,7 +2,6 @@
 
 import functools
 import re
-import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +17,7 @@ from matplotlib.transforms import IdentityTransform
 from numpy.typing import NDArray
 
 from tensorviz.core.kinds import FLAGS, NONZERO, ZERO
+from tensorviz.core.quiet import quietly
 from tensorviz.widgets.bundle import STATIC
 from tensorviz.widgets.cells import KINDS, LEVELS, OFFENDS, Cells, Ramp
 from tensorviz.widgets.lettering import LETTER, MONO, QuickText, draw_line
@@ -34,6 +34,7 @@ __all__ = [
     "draw_cells",
     "new_figure",
     "paint",
+    "pixel_axes",
     "ramp",
     "shorten",
     "to_png",
@@ -73,6 +74,17 @@ def add_axes(figure: Figure, box: Box) -> "Axes":
     )
 
 
+def pixel_axes(figure: Figure) -> "Axes":
+    """Cover a figure with bare axes that measure in pixels from the top left.
+
+    One set serves a whole picture: making axes takes longer than drawing on them.
+    """
+    width, height = figure.get_size_inches() * _DPI
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
+    axes.set_axis_off()
+    return axes
+
+
 def write(
     figure: Figure,
     x: float,
@@ -101,9 +113,8 @@ def shorten(text: str, length: int) -> str:
 def to_png(figure: Figure, mark: str = "") -> bytes:
     """Encode a figure as a small PNG. The page finds its still by the `mark` near the start."""
     canvas: Any = FigureCanvasAgg(figure)
-    with warnings.catch_warnings():
-        # A name in a script that the font lacks is drawn as boxes; the widget shows it well.
-        warnings.filterwarnings("ignore", r"Glyph \d+|Matplotlib currently does not support")
+    # A name in a script that the font lacks is drawn as boxes; the widget shows it well.
+    with quietly():
         canvas.draw()
     keep = [*map(_rgb, TOKENS), *ramp("diverging")[::2]]
     return encode(np.asarray(canvas.buffer_rgba()), mark, keep)

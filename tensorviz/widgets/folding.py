@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tensorviz.tracing.history import History
 
-__all__ = ["Folder", "Loop", "Module", "Part", "module_path"]
+__all__ = ["Folder", "Loop", "Module", "Part", "module_path", "module_text"]
 
 Numbers = NDArray[np.int64]
 Path = tuple[str, ...]
@@ -44,6 +44,11 @@ class Loop:
         """Give the steps of a range of turns."""
         return range(int(self.bounds[first]), int(self.bounds[stop]))
 
+    def turn(self, number: int) -> int | None:
+        """Give the turn in which a step ran, if it is one of the loop's."""
+        turn = int(self.bounds.searchsorted(number, "right")) - 1
+        return turn if 0 <= turn < self.turns else None
+
 
 class Module(NamedTuple):
     """Steps in a row that one part of a model ran, or that all compute gradients."""
@@ -53,7 +58,9 @@ class Module(NamedTuple):
 
     @property
     def label(self) -> str:
-        return ".".join(self.path).replace(f"{_BACKWARD}.", f"{_BACKWARD} ").removesuffix(":")
+        backward = self.path[0] == _BACKWARD
+        name = module_text(".".join(self.path[backward:]))
+        return f"{'∇ ' * backward}{name}" if name else "backward"
 
 
 Part = range | Loop | Module
@@ -110,6 +117,11 @@ class Folder:
 def module_path(module: str) -> Path:
     """Split a module's name into those of the modules that hold it, and its own."""
     return tuple(_SEPARATOR.split(module)) if module else ()
+
+
+def module_text(module: str) -> str:
+    """Write a module's name. That of a `Sequential`'s layer is a number, which says nothing."""
+    return f"module {module}" if module[:1].isdigit() else module
 
 
 def _loops(ops: Numbers, steps: range) -> Iterator[Numbers]:

@@ -41,6 +41,7 @@ _TICKS = 5
 _ALL_TICKED = 12
 _ALL_LABELLED = 32
 _LONGEST_LABEL = 14
+_MOST_NAMED = 16
 _PROBE = 64
 
 
@@ -182,9 +183,12 @@ class Frame:
         if axis is None:
             return [("", index)]
         source = self._subject.source
+        taken, name = self._view.taken(axis), source.names[axis]
+        # A bare number could be taken for a tick, but many facets have no room for more.
+        prefix = f"{name} " if name and len(taken) <= _MOST_NAMED else ""
         return [
-            (source.label(axis, at) or str(at), (*index[:axis], at, *index[axis + 1 :]))
-            for at in self._view.taken(axis)
+            (source.label(axis, at) or f"{prefix}{at}", (*index[:axis], at, *index[axis + 1 :]))
+            for at in taken
         ]
 
     def _arrange(self, count: int, rows: int, columns: int) -> None:

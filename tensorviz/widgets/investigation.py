@@ -2,12 +2,11 @@
 
 import bisect
 from collections.abc import Sequence
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorviz.core.errors import BadIndexError, BadTypeError, BadValueError, NotKeptError
+from tensorviz.core.errors import BadTypeError, BadValueError, NotKeptError
 from tensorviz.core.indexing import format_index, parse_index
 from tensorviz.core.text import count_text
 from tensorviz.ops.call import Index
@@ -15,9 +14,11 @@ from tensorviz.tracing.origin import Hop, Origin
 from tensorviz.tracing.steps import Step, check_index
 from tensorviz.tracing.trace import Trace
 from tensorviz.tracing.values import Value
+from tensorviz.widgets.folding import module_text
 from tensorviz.widgets.health import Health, Level
 from tensorviz.widgets.listing import Listing
 from tensorviz.widgets.notation import abridge
+from tensorviz.widgets.numbering import check_step, count_steps, step_at
 from tensorviz.widgets.presenter import Presenter, request
 from tensorviz.widgets.rows import Rows
 from tensorviz.widgets.scene import Scene, numbers_of
@@ -67,12 +68,15 @@ class Investigation(Presenter):
         self.trace = trace
         self.origins = trace.origins()
         self.stop = stop_statement(trace)
-        self.count = len(trace.steps) + (trace.failed is not None)
+        self.count = count_steps(trace)
         last = trace.failed.inputs if trace.failed else ()
         self.health = Health(trace.steps, [*trace.ends, *last])
         self.notes = notes_of(trace)
         self.listing = Listing(trace.steps)
         self.timeline = self.health.timeline(self.listing.period)
+        if spoilt := self.timeline["spoilt"]:
+            word, turn = "NaN" if spoilt["kind"] == "nan" else "Inf", self._turn(spoilt["first"])
+            spoilt["text"] = f"{word} from step {spoilt['first']}{turn} on"
         self.trail = Trail()
         self.scene: Scene | None = None
         self._chosen = 0
@@ -157,6 +161,7 @@ class Investigation(Presenter):
             "timeline": self.timeline,
             "count": self.count,
             "step": step,
+            "turn": "" if step is None else self._turn(step),
             "visit": self._visits,
             "level": self.level,
             "selected": "" if self.selected is None else format_index(self.selected),
@@ -197,18 +202,11 @@ class Investigation(Presenter):
     @request
     def go(self, step: Any) -> None:
         """Show a step. If the trail passes through it, that element is selected."""
-        if isinstance(step, bool) or not isinstance(step, Integral):
-            raise BadTypeError(f"A step is given by its number, not by {step!r}.")
-        if not -self.count <= int(step) < self.count:
-            steps = count_text(self.count, "step")
-            raise BadIndexError(f"There is no step {step}: the trace has {steps}.")
-        number = int(step) % self.count
+        number = check_step(self.trace, step)
         if number in self.trail.numbers:
             self.to_hop(self.trail.numbers[number])
-        elif self.trace.failed and number == self.count - 1:
-            self._show(self.trace.failed)
         else:
-            self._show(self.trace.steps[number])
+            self._show(step_at(self.trace, number))
 
     @request
     def move(self, by: int) -> None:
@@ -363,6 +361,10 @@ class Investigation(Presenter):
         self._near = self.row or 0
         self._visits += 1
 
+    def _turn(self, number: int) -> str:
+        turn = self.listing.turn(number)
+        return "" if turn is None else f" (turn {turn})"
+
     def _path_numbers(self) -> list[int]:
         return list(self.trail.numbers) if self._only_path else []
 
@@ -385,7 +387,7 @@ def _describe(origin: Origin) -> Json:
     return {
         "kind": origin.kind,
         "text": abridge(name or origin.source or origin.op),
-        "where": origin.module or f"line {origin.line}",
+        "where": module_text(origin.module) or f"line {origin.line}",
         "title": origin.headline,
         "spoils": origin.spoils,
     }

@@ -87,6 +87,11 @@ class Listing:
                 return offset + at
         return None
 
+    def turn(self, number: int) -> int | None:
+        """Give the turn of the run's outermost loop in which a step ran, if there is one."""
+        loops = (part for part in self._folder.parts(self._all) if isinstance(part, Loop))
+        return next((turn for loop in loops if (turn := loop.turn(number)) is not None), None)
+
     def __len__(self) -> int:
         return self._offsets[-1]
 
@@ -139,8 +144,7 @@ class Listing:
             if isinstance(part, Module) and number in part.steps:
                 yield part
                 waiting = list(self._folder.parts(*part))
-            elif isinstance(part, Loop) and number in part.steps(0, part.turns):
-                turn = int(part.bounds.searchsorted(number, "right")) - 1
+            elif isinstance(part, Loop) and (turn := part.turn(number)) is not None:
                 yield part, turn
                 waiting = list(self._folder.parts(part.steps(turn, turn + 1), part.path))
 
@@ -159,4 +163,4 @@ def _one_turn(loop: Loop, first: int, depth: int, offset: int = 0) -> Row:
 
 
 def _several_turns(loop: Loop, first: int, stop: int, depth: int) -> Row:
-    return Row(loop.steps(first, stop), depth, loop, f"turns {first}–{stop - 1} of the loop")
+    return Row(loop.steps(first, stop), depth, loop, f"turns {first}–{stop - 1}")

@@ -6,7 +6,7 @@ from collections.abc import Container
 from tensorviz.core.text import count_text
 from tensorviz.tracing.steps import Step
 from tensorviz.tracing.trace import Trace
-from tensorviz.widgets.folding import module_path
+from tensorviz.widgets.folding import module_path, module_text
 from tensorviz.widgets.health import Health, Level, tally
 from tensorviz.widgets.listing import Listing
 from tensorviz.widgets.notation import abridge, notation_of
@@ -69,12 +69,12 @@ def _step_row(step: Step) -> Json:
     elif step.name.startswith("numpy.") or _is_spelt(step, op, text):
         op = ""
     elif step.module:
-        op = f"{module_path(step.module)[-1]} {op}"
+        op = f"{module_text(module_path(step.module)[-1])} {op}"
     return {
         "line": step.line,
         "text": text,
         "op": op,
-        "title": " · ".join(filter(None, [step.place.title, step.module, text])),
+        "title": " · ".join(filter(None, [step.place.title, module_text(step.module), text])),
         "shape": "×".join(map(str, step.outputs[0].shape)) if step.outputs else "",
     }
 

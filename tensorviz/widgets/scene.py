@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorviz.core.colour import colour_range
 from tensorviz.core.errors import NotKeptError
-from tensorviz.core.summary import summary
 from tensorviz.core.text import short_text
 from tensorviz.ops.call import Index, Indices, Relation
 from tensorviz.tracing.accidents import accidental_broadcast
@@ -19,6 +17,7 @@ from tensorviz.tracing.history import DroppedStep, History
 from tensorviz.tracing.steps import Step
 from tensorviz.tracing.values import KINDS, Value, first_marked
 from tensorviz.widgets.excerpt import excerpt_of
+from tensorviz.widgets.folding import module_text
 from tensorviz.widgets.grid import Grid, grid_of
 from tensorviz.widgets.health import tally
 from tensorviz.widgets.notation import notation_of
@@ -102,7 +101,8 @@ class Scene:
         """What the op is, beyond its source text."""
         step = self.step
         gradient = "gradient" if step.phase == "backward" else ""
-        return " · ".join(filter(None, [step.place.title, step.module, gradient, step.op]))
+        parts = step.place.title, module_text(step.module), gradient, step.op
+        return " · ".join(filter(None, parts))
 
     @property
     def remarks(self) -> list[str]:
@@ -205,7 +205,9 @@ class Scene:
         across = max(1, widest // max(columns, 1))
         down = max(1, _ROWS // max(rows, 1) // 2)
         tallest = _ROWS - (rows > _ROWS)  # A window gives one row to its ruler.
-        grid = _grid(numbers, centre or _first_bad(value), (down, across, tallest, widest))
+        most = down, across, tallest, widest + (columns == widest + 1)
+        # Here the outliers are what one looks for.
+        grid = grid_of(numbers, centre or _first_bad(value), most, robust=False)
         outlined = isinstance(numbers, np.ma.MaskedArray)
         remark = "Only its NaNs and Infs were kept." if outlined else "" if value.size else "Empty."
         return Pane(slot, label, value, grid, remark)
@@ -224,15 +226,6 @@ def numbers_of(value: Value) -> NDArray[Any]:
     numbers = np.full(value.shape, np.nan, np.float32)
     numbers[infinite] = value.take(np.argwhere(infinite)).real
     return np.ma.MaskedArray(numbers, ~known)
-
-
-def _grid(numbers: NDArray[Any], centre: Index | None, most: Sequence[int]) -> Grid:
-    """Colour by the window's whole range: here the outliers are what one looks for."""
-    grid = grid_of(numbers, centre, most)
-    spans = (slice(first, first + size) for first, size in zip(grid.start, grid.size, strict=True))
-    window: Any = (*spans, ...)
-    colours = colour_range(summary(numbers[window]), robust=False)
-    return grid_of(numbers, centre, most, colours.from_zero())
 
 
 def _describe(pane: Pane, outlines: list[Index]) -> Json:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorviz.core.adapters import is_tensor
 from tensorviz.core.errors import BadTypeError
+from tensorviz.core.terminal import write
 from tensorviz.widgets.background import for_a_widget
 from tensorviz.widgets.lifetime import notebook_shell
 from tensorviz.widgets.naming import argument_name
@@ -102,7 +103,7 @@ def present(obj: object, **options: Any) -> Presenter:
 def display(presenter: Presenter) -> None:
     """Show a presenter as a still and a widget in a notebook, and as text anywhere else."""
     if notebook_shell() is None:
-        print(presenter.text())
+        write(presenter.text())
     else:
         presenter.widget().display(close_unseen=True)
 

@@ -8,6 +8,7 @@ from tensorviz.core.text import exact_text
 from tensorviz.tracing.origin import Hop, Origin
 from tensorviz.tracing.steps import Step
 from tensorviz.tracing.values import kind_of
+from tensorviz.widgets.folding import module_text
 from tensorviz.widgets.notation import abridge
 from tensorviz.widgets.wire import Json
 
@@ -73,7 +74,7 @@ class Trail:
 
     def _crumb(self, at: int, born: str) -> Json:
         step, tensor, index, value = self.hops[at]
-        name = f"{step.module} {step.op}" if step.module else step.source
+        name = f"{module_text(step.module)} {step.op}" if step.module else step.source
         if step.op == "input":
             name = tensor.name or "an input"
         elif step.phase == "backward":

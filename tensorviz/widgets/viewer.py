@@ -1,13 +1,13 @@
 """The inspector's presenter: it answers each control, and says what the page should draw."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorviz.core.errors import BadIndexError, BadTypeError, BadValueError
-from tensorviz.core.indexing import Index, format_index, full_index, parse_index
+from tensorviz.core.indexing import Index, check_axis, format_index, full_index, parse_index
 from tensorviz.widgets.frame import Colouring, Frame
 from tensorviz.widgets.overview import overview
 from tensorviz.widgets.presenter import Presenter, request
@@ -41,6 +41,7 @@ class Viewer(Presenter):
         names: Names = None,
         *,
         name: str | None = None,
+        labels: Mapping[int | str, Any] | None = None,
         index: Any = None,
         axes: Sequence[int] | None = None,
         selected: Sequence[int] | None = None,
@@ -52,6 +53,8 @@ class Viewer(Presenter):
         caption: bool = True,
     ) -> None:
         self.subject = subject_of(obj, name and str(name), names)
+        if labels is not None:
+            self._label(labels)
         self.colouring = Colouring(bool(shared), bool(robust), bool(log))
         self.selected: Element | None = None
         self.notice = ""
@@ -305,6 +308,29 @@ class Viewer(Presenter):
         if isinstance(axis, str) and axis not in names:
             raise BadValueError(f"Cannot find an axis named {axis!r}. The axes are named {names}.")
         return names.index(axis) if isinstance(axis, str) else axis
+
+    def _label(self, labels: object) -> None:
+        if not isinstance(labels, Mapping):
+            raise BadTypeError(
+                f"Cannot label the positions with a {type(labels).__name__}. Say which axes the "
+                'labels are for, as in labels={"query": tokens, -1: tokens}.'
+            )
+        source = self.subject.source
+        shape, every = source.shape, list(source.labels)
+        for given, texts in labels.items():
+            axis = check_axis(self._axis(given), shape)
+            texts = texts.tolist() if hasattr(texts, "tolist") else texts
+            if not isinstance(texts, Collection) or isinstance(texts, Mapping | Set):
+                raise BadTypeError(
+                    f"Cannot label axis {given!r} with {texts!r:.60}. Give a list of labels."
+                )
+            if len(texts) != shape[axis]:
+                raise BadValueError(
+                    f"Cannot label axis {given!r} with {len(texts)} labels: the tensor has shape "
+                    f"{shape}. Give {shape[axis]}, one for each position."
+                )
+            every[axis] = list(texts)
+        self.subject.source = replace(source, labels=tuple(every))
 
     def _narrow(self) -> None:
         lengths = sorted((len(self.view.taken(axis)), axis) for axis in self.view.axes)

@@ -126,6 +126,9 @@ class Notebook:
         self._panel("context.save()")
         return nbformat.read(self.path, as_version=4)
 
+    def interrupt(self):
+        self._panel("sessionContext.session.kernel.interrupt()")
+
     def stop_kernel(self):
         self._panel("sessionContext.shutdown()")
 

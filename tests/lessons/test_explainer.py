@@ -129,3 +129,11 @@ def test_a_lesson_is_saved_only_as_html(explainer, tmp_path, name):
 def test_one_step_is_singular():
     with pytest.raises(IndexError, match=r"has 1 step\."):
         tv.Explainer(traced(np.exp, A), step=4)
+
+
+def test_none_is_no_step():
+    explainer = tv.Explainer(tv.trace(np.exp, np.ones(2)))
+    with pytest.raises(TypeError, match="given by its number"):
+        explainer.step = None
+    assert explainer.step == 0
+    explainer.close()

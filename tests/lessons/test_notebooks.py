@@ -35,7 +35,7 @@ def test_a_lesson_runs_and_its_answers_are_right(path):
     assert printed == "Not yet.\n" * 2 + "Right!\n" * 2
     for cell in notebook.cells:
         if cell.source.startswith("%%explain"):
-            still, widget, *rest = cell.outputs
+            widget, still, *rest = cell.outputs
             assert "image/png" in still.data
             assert WIDGET in widget.data
             raises = "raises-exception" in cell.metadata.get("tags", ())

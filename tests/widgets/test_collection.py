@@ -87,14 +87,21 @@ def test_a_click_opens_a_tensor_and_notices_a_change(mount, weights):
 LONG = "transformer.h.10.attn.c_attn.weight"
 
 
-@pytest.mark.parametrize("width", [600, 1000])
-def test_names_shapes_and_counts_are_not_cut_off(mount, width):
+@pytest.mark.parametrize(("width", "shortened"), [(600, [LONG]), (1000, [])])
+def test_only_names_give_way_in_a_narrow_table(mount, width, shortened):
     tensors = {LONG: np.ones((1, 12, 10, 100)), "mask": np.repeat([np.nan, -np.inf], 1000)}
     page = mount(Collection(tensors).widget(), width=width).page
     expect(page.locator(".tv-header")).to_contain_text("14,000 elements")
     cells = page.locator(".tv-table-row > *")
     cut = "cells => cells.filter(c => c.scrollWidth > c.clientWidth).map(c => c.textContent)"
-    assert (cells.count(), cells.evaluate_all(cut)) == (30, [])
+    assert (cells.count(), cells.evaluate_all(cut)) == (30, shortened)
+
+
+def test_a_models_histograms_are_in_sight_in_a_small_window(mount):
+    weights = {f"{LONG}{i}": np.linspace(-1.234e-4, 1e-5, 6912).reshape(768, 9) for i in range(20)}
+    page = mount(Collection(weights).widget(), width=820).page
+    expect(page.locator(".tv-table-bars").first).to_be_in_viewport(ratio=1)
+    assert page.locator(".tv-table").evaluate("table => table.scrollWidth <= table.clientWidth")
 
 
 def test_the_still_has_whole_names_and_shapes():

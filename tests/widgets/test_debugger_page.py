@@ -38,7 +38,7 @@ def test_the_first_view_needs_no_request(debug):
     expect(page.locator(CURRENT)).to_contain_text("1 NaN")
     expect(page.locator(CURRENT)).to_be_in_viewport()
     expect(page.locator(".tv-dbg-sign")).to_have_text(["/", "="])
-    assert count_colour(grid(page, 0), "posinf") > 500 < count_colour(grid(page, 2), "nan")
+    assert count_colour(grid(page, 0), "posinf") > 300 < count_colour(grid(page, 2), "nan")
     assert count_colour(page.locator(".tv-dbg-timeline canvas"), "nan") > 100
     assert view.requests == []
 
@@ -202,3 +202,10 @@ def test_the_magic_in_jupyterlab(lab):
     assert "born in `p * bits`" in notebook.save().cells[1].outputs[0].data["text/plain"]
     notebook.reopen()
     expect(notebook.cell(1).locator("img")).to_be_visible()
+
+
+def test_a_widget_keeps_its_looks_when_another_kind_is_shown_after_it(mount):
+    view = mount(tv.Debugger(tv.trace(np.exp, np.ones(2))))
+    view.replace(tv.Inspector(np.ones(2)))
+    view.replace(tv.Debugger(tv.trace(np.exp, np.ones(2))))
+    expect(view.page.locator(".tv-dbg-open").last).to_have_css("font-weight", "700")

@@ -6,9 +6,8 @@ from playwright.sync_api import expect
 
 from tensorviz.widgets import bundle
 from tensorviz.widgets.cells import LEVELS
-from tensorviz.widgets.figures import TOKENS, add_axes, new_figure
+from tensorviz.widgets.figures import TOKENS, new_figure, paint, pixel_axes
 from tensorviz.widgets.grid import grid_of
-from tensorviz.widgets.scene import _grid
 from tests.browser.chromium import count_colour, grid_point, pixel
 from tests.widgets.pictures import colour_count, rgb
 
@@ -46,8 +45,10 @@ def test_every_rank_draws_in_matplotlib(shape):
     x = np.ones(shape)
     x.flat[:1] = np.nan
     figure = new_figure(300, 300)
-    last = tuple(size - 1 for size in grid_of(x).size)
-    grid_of(x).draw(add_axes(figure, (0, 0, 300, 300)), plain=True, fills={last: TOKENS["tint-1"]})
+    grid = grid_of(x)
+    colours = paint(grid.cells, plain=True)
+    colours.reshape(-1, 3)[-1:] = list(bytes.fromhex(TOKENS["tint-1"][1:]))
+    grid.draw(pixel_axes(figure), (5, 5), 40, colours, np.zeros(grid.size, bool))
     assert (colour_count(figure, "tint-1") > 100) == (x.size > 0)
     assert (colour_count(figure, "nan") > 100) == (x.size > 1)
 
@@ -78,6 +79,6 @@ def test_a_saved_page_works_with_no_kernel_or_network(open_page, tmp_path, monke
 @pytest.mark.parametrize("sign", [1, -1])
 def test_depth_of_colour_is_in_proportion_to_size(sign):
     x = sign * np.array([0.32, 0.36, 0.18])
-    for grid in grid_of(x), _grid(x, None, (10,)):
+    for grid in grid_of(x), grid_of(x, None, (10,), robust=False):
         depth = grid.cells.levels / (LEVELS - 1)
         assert (depth if sign > 0 else 1 - depth) == pytest.approx(abs(x) / 0.36, abs=0.01)

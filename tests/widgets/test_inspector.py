@@ -12,6 +12,7 @@ import pytest
 from scipy import sparse
 
 import tensorviz as tv
+from tensorviz.core.compiling import start_numba
 from tensorviz.core.kinds import MASKED, NAN, NEGINF, POSINF, ZERO
 from tensorviz.widgets.cells import LEVELS, OFFENDS
 from tensorviz.widgets.figures import to_png
@@ -275,6 +276,7 @@ def test_closing_releases_the_tensor():
 
 def test_what_is_sent_and_allocated_is_small():
     x = np.random.default_rng(0).standard_normal((4096, 4096), dtype=np.float32)
+    start_numba()
     tv.Inspector(x[:2048])
     tracemalloc.start()
     inspector = tv.Inspector(x)

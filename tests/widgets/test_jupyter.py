@@ -32,7 +32,7 @@ def test_one_nan_is_seen_saved_reopened_and_exported(lab, open_page):
 
     saved = notebook.save()
     kinds = [out.get("text") or sorted(out.data)[0] for out in saved.cells[1].outputs]
-    assert kinds == ["before\n", "image/png", "application/vnd.jupyter.widget-view+json", "after\n"]
+    assert kinds == ["before\n", "application/vnd.jupyter.widget-view+json", "image/png", "after\n"]
     assert len(json.dumps(saved.cells[1])) < 200_000
 
     notebook.reopen()
@@ -111,3 +111,27 @@ ipywidgets.HBox([left, right])
     expect(widgets.last.locator(".tv-readout")).to_have_text("(-cube)[2, 1, 0] = -45.0", **PATIENT)
     notebook.run(2)
     assert notebook.printed(2) == "(2, 1, 0) (4, 3)\n"
+
+
+ENDLESS = """
+class Endless:
+    shape, dtype = (2**20, 1024, 1024), np.dtype("float32")
+    def __getitem__(self, box):
+        time.sleep(0.02)
+        return np.broadcast_to(np.float32(1), self.shape)[box]
+tv.show(Endless(), index=(0, slice(8), slice(8)))
+"""
+
+
+def test_an_interrupt_stops_a_scan_during_a_cell_and_between_cells(lab):
+    notebook = lab([SETUP, ENDLESS, ENDLESS, "print('asleep', flush=True)\ntime.sleep(60)"])
+    notebook.run(0)
+    for cell, is_busy in ((1, False), (2, True)):
+        notebook.run(cell)
+        notice = notebook.cell(cell).locator(".tv-partial")
+        expect(notice.get_by_role("button", name="stop")).to_be_visible(**PATIENT)
+        if is_busy:
+            notebook.run(3, wait=False)
+            expect(notebook.cell(3)).to_contain_text("asleep", **PATIENT)
+        notebook.interrupt()
+        expect(notice).to_contain_text("was stopped", **PATIENT)

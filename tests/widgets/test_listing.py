@@ -4,7 +4,10 @@ import random
 
 import numpy as np
 import pytest
+import torch
 
+import tensorviz as tv
+from tensorviz.widgets.investigation import Investigation
 from tensorviz.widgets.listing import Listing
 from tests.widgets.traces import counting, diverging, entropy, traced, traced_source
 
@@ -24,18 +27,18 @@ def test_a_short_trace_is_not_folded():
 
 def test_only_the_turn_that_is_looked_at_is_open():
     listing = Listing(traced(counting, 50).steps)
-    assert labels(listing) == [0, "turns 0–49 of the loop"]
+    assert labels(listing) == [0, "turns 0–49"]
     listing.reveal(21)
     assert labels(listing) == [
         0,
-        "turns 0–9 of the loop",
+        "turns 0–9",
         "turn 10",
         21,
         22,
-        "turns 11–49 of the loop",
+        "turns 11–49",
     ]
     listing.reveal(3)
-    assert labels(listing) == [0, "turn 0", "turn 1", 3, 4, "turns 2–49 of the loop"]
+    assert labels(listing) == [0, "turn 0", "turn 1", 3, 4, "turns 2–49"]
 
 
 def test_a_loop_opens_into_turns_and_a_turn_into_steps():
@@ -60,20 +63,20 @@ def test_turns_are_counted_as_the_program_counts_them():
     [
         (
             "for i in range(5):\n x = -x\n for j in range(30):\n  x = x + 1\n x = x * 2",
-            ["turns 0–4 of the loop"],
+            ["turns 0–4"],
         ),
         (
             "def f(x): return x + 1\nfor i in range(30):\n x = f(f(x))\n x = x * 2\n x = -x",
-            ["turns 0–29 of the loop"],
+            ["turns 0–29"],
         ),
         (
             "def f(x): return x + 1\nfor i in range(30): x = f(-x)\nfor i in range(40): x = f(+x)",
-            ["turns 0–29 of the loop", "turns 0–39 of the loop"],
+            ["turns 0–29", "turns 0–39"],
         ),
-        ("for i in range(30): x = np.append(x, 1)", ["turns 0–29 of the loop"]),
+        ("for i in range(30): x = np.append(x, 1)", ["turns 0–29"]),
         (
             "def f(x): return x + 1\nx = f(x)\nfor i in range(30): x = -x\nx = f(x)",
-            [0, "turns 0–29 of the loop", 31],
+            [0, "turns 0–29", 31],
         ),
     ],
     ids=["nested", "helper twice a turn", "two loops, one helper", "growing", "helper around"],
@@ -97,7 +100,7 @@ def test_steps_fold_by_module_and_gradients_apart():
     for step, module in zip(steps, modules, strict=True):
         step.module, step.phase = module, "backward" if step.number > 8 else "forward"
     listing = Listing(steps)
-    assert labels(listing) == [0, "h.0", "h.1.attn", 8, "backward: h.1"]
+    assert labels(listing) == [0, "h.0", "h.1.attn", 8, "∇ h.1"]
     listing.reveal(4)
     assert labels(listing)[1:7] == ["h.0", "h.0.attn", 3, "h.0.mlp", 4, 5]
 
@@ -135,3 +138,25 @@ def test_every_step_is_in_one_row_however_the_folds_stand(seed):
         rows = [listing[i] for i in range(len(listing))]
         leaves = [row for row in rows if row.fold not in listing.opened]
         assert [number for row in leaves for number in row.steps] == list(range(len(steps)))
+
+
+def test_the_debugger_names_the_turn_in_which_a_run_went_bad():
+    def halve(x):
+        x = x + 0
+        for turn in range(30):
+            x = np.sqrt(x * 0.5 - 9 * (turn == 17))
+        return x
+
+    with np.errstate(invalid="ignore"):
+        case = Investigation(tv.trace(halve, np.ones(2)))
+    assert case.state()["turn"] == " (turn 17)"
+    assert case.timeline["spoilt"]["text"] == "NaN from step 54 (turn 17) on"
+    case.go(0)
+    assert case.state()["turn"] == ""
+
+
+def test_a_numbered_layer_is_called_a_module():
+    model = torch.nn.Sequential(torch.nn.ReLU(), torch.nn.Softmax(0))
+    state = Investigation(tv.trace(lambda x: model(x), torch.tensor([torch.inf, 1]))).state()
+    assert state["origins"][0]["where"] == "module 1"
+    assert state["crumbs"][0]["text"].startswith("module 1 ")

@@ -54,7 +54,7 @@ assert "numba" not in sys.modules and "matplotlib.pyplot" not in sys.modules
         ([[1, 2], [3]], {}, "ragged|length"),
         (["a", "b"], {}, "no tensor"),
         (np.ones((2, 2)), {"names": ["one"]}, "Give 2 names"),
-        (np.ones((2, 2)), {"colour": "red"}, "options are: names, name, index"),
+        (np.ones((2, 2)), {"colour": "red"}, "options are: names, name, labels"),
         (np.ones((2, 2)), {"image": True}, "last axis of 3 or 4"),
         (np.ones((2, 2, 2)), {"facet": 2}, "two other axes"),
         ({"a": np.ones(2)}, {"names": ["one"]}, "names"),

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorviz.core.errors import BadIndexError, BadTypeError, BadValueError
-from tensorviz.core.text import count_text
 from tensorviz.ops import meaning
 from tensorviz.ops.call import Index
 from tensorviz.tracing.accidents import accidental_broadcast
@@ -22,6 +21,7 @@ from tensorviz.widgets.lesson.page import Page
 from tensorviz.widgets.lesson.panel import flatten, unflatten
 from tensorviz.widgets.lesson.scene import Scene
 from tensorviz.widgets.lesson.spans import plain
+from tensorviz.widgets.numbering import check_step, count_steps, step_at
 from tensorviz.widgets.presenter import Presenter, request
 from tensorviz.widgets.show import display
 from tensorviz.widgets.wire import Json
@@ -62,7 +62,7 @@ class Lesson(Presenter):
                 "Use tv.Explainer(tv.trace(fn, x)), or tv.explain(fn, x)."
             )
         self.trace = trace
-        self.count = len(trace.steps) + (trace.failed is not None)
+        self.count = count_steps(trace)
         self.predict = check_predict(predict)
         self._lineage = Lineage(trace.steps, names)
         self.inner = _inner_steps(trace.steps)
@@ -70,14 +70,8 @@ class Lesson(Presenter):
         self.selected = self.check_selected(selected, self.number)
 
     def check_step(self, number: Any) -> int:
-        """Give a step's number, counted from the front."""
-        if not isinstance(number, int | np.integer):
-            raise BadTypeError(f"A step is chosen by its number, not by {number!r}.")
-        last = max(self.count, 1)
-        if not -last <= number < last:
-            steps = count_text(self.count, "step")
-            raise BadIndexError(f"There is no step {number}: the lesson has {steps}.")
-        return int(number) % last
+        """Give a step's number, counted from the front. A lesson with no steps rests at 0."""
+        return check_step(self.trace, number) if self.count or number != 0 else 0
 
     def check_selected(self, index: Any, number: int) -> Index | None:
         """Give an index into a step's result."""
@@ -179,8 +173,7 @@ class Lesson(Presenter):
         return {"links": links, "complete": next(ancestors, None) is None}
 
     def _step(self, number: int) -> Step:
-        steps, failed = self.trace.steps, self.trace.failed
-        return failed if failed and number == len(steps) else steps[number]
+        return step_at(self.trace, number)
 
     def _opening(self) -> int:
         """Open on the mistake, if there is one, or else on the first op that takes a tensor."""

@@ -13,16 +13,7 @@ from numpy.typing import ArrayLike
 
 from tensorviz.widgets.cells import BAD
 from tensorviz.widgets.excerpt import excerpt_of
-from tensorviz.widgets.figures import (
-    LETTER,
-    TOKENS,
-    add_axes,
-    draw_cells,
-    new_figure,
-    paint,
-    shorten,
-    write,
-)
+from tensorviz.widgets.figures import LETTER, TOKENS, new_figure, paint, pixel_axes, shorten, write
 from tensorviz.widgets.lesson.page import Page
 from tensorviz.widgets.lesson.panel import Panel, Window
 from tensorviz.widgets.lesson.spans import Line, Span, joined
@@ -34,7 +25,6 @@ _FONT, _LINE = 12, 19
 _COLUMNS = int((_WIDTH - 2 * _MARGIN) / (LETTER * _FONT))
 _SMALLEST_CELL, _LARGEST_CELL = 20, 40
 _CAPTION, _SPACE = 28, 22
-_PLANE_GAP = 0.4  # in cells
 _BAR = 5
 _MOST_PANELS = 6
 _COLOURS = {"": "ink", "bold": "ink", "clash": "alarm-ink"}
@@ -65,10 +55,7 @@ class _Tile(NamedTuple):
     @property
     def cells(self) -> tuple[float, float]:
         """The width and the height, in cells."""
-        down, across, rows, columns = (1, 1, 1, 1, *(self.window.grid.size if self.window else ()))[
-            -4:
-        ]
-        return across * (columns + _PLANE_GAP) - _PLANE_GAP, down * (rows + _PLANE_GAP) - _PLANE_GAP
+        return self.window.grid.extent if self.window else (1, 1)
 
     def width(self, cell: float) -> float:
         return max(self.cells[0] * cell, _pixels(self.caption))
@@ -103,11 +90,7 @@ def draw_page(page: Page, heading: str, flat: int | None, predict: str | None) -
     top = 3 * _MARGIN
     bottom = round(top + sum(heights) + (len(below) + 1) * _LINE)
     figure = new_figure(_WIDTH, bottom)
-    # One set of axes, in pixels, serves every tensor: making each takes longer than drawing on it.
-    axes = add_axes(figure, (0, 0, _WIDTH, bottom))
-    axes.set_axis_off()
-    axes.set_xlim(0, _WIDTH)
-    axes.set_ylim(bottom, 0)
+    axes = pixel_axes(figure)
     _write_line(figure, _MARGIN, 1.7 * _MARGIN, next(_wrap(_source(page), _COLUMNS - 24), []))
     write(figure, _WIDTH - _MARGIN, 1.7 * _MARGIN, heading, "muted", ha="right")
     y = float(top)
@@ -182,17 +165,7 @@ def _draw_tile(axes: Axes, tile: _Tile, x: float, top: float, cell: float) -> No
         tint = TOKENS[f"tint-{panel.tint}"] if lit[number] else ""
         if colour := TOKENS["track"] if window.faint[number] else own or tint:
             colours[number] = list(bytes.fromhex(colour[1:]))
-    down, across, rows, columns = layout = (1, 1, 1, 1, *window.grid.size)[-4:]
-    for plane in np.ndindex(down, across):
-        left = x + plane[1] * (columns + _PLANE_GAP) * cell
-        draw_cells(
-            axes,
-            colours.reshape(*layout, 3)[plane],
-            (left, top + plane[0] * (rows + _PLANE_GAP) * cell, columns * cell, rows * cell),
-            labels=np.reshape(cells.labels or [], layout)[plane].ravel().tolist(),
-            framed=framed.reshape(layout)[plane],
-            frame="ramp-high",
-        )
+    window.grid.draw(axes, (x, top), cell, colours, framed, "ramp-high")
     width, height = (count * cell for count in tile.cells)
     bars = [([x, x + width], [top - _BAR] * 2), ([x - _BAR] * 2, [top, top + height])]
     for style, (xs, ys) in zip(panel.styles[::-1], bars, strict=False):
@@ -221,7 +194,8 @@ def _pixels(line: Line) -> float:
 def _wrap(line: Line, columns: int = _COLUMNS) -> Iterator[Line]:
     letters, start = _letters(line), 0
     for row in textwrap.wrap("".join(c for c, _ in letters), columns, drop_whitespace=False):
-        runs = groupby(letters[start : start + len(row)], lambda letter: letter[1])
+        indent = len(row) - len(row.lstrip())
+        runs = groupby(letters[start + indent : start + len(row)], lambda letter: letter[1])
         yield [Span("".join(c for c, _ in run), style) for style, run in runs]
         start += len(row)
 

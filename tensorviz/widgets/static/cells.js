@@ -36,7 +36,8 @@ const BAD_BITS = 15;
 // Cells at least this large are drawn one by one; smaller ones pixel by pixel.
 const LARGE = 9;
 const RULED = 15;
-const MONO_WIDTH = 0.602;
+/** The width of a letter, as a share of the monospaced font's size. */
+export const LETTER = 0.602;
 const [SMALLEST_FONT, LARGEST_FONT] = [7.5, 12];
 const RING = 10;
 
@@ -217,7 +218,8 @@ function drawLarge(context, { flags, labels }, plane, colours, plain, styles) {
   const { rows, columns, offset = 0 } = plane;
   const { width, height } = cellBox(plane, 0);
   const longest = Math.max(1, ...(labels ?? []).map((label) => label.length));
-  const size = Math.min(LARGEST_FONT, height * 0.62, (width - 3) / longest / MONO_WIDTH);
+  const margin = styles && !plain ? 8 : 3; // A frame and its lining need room.
+  const size = Math.min(LARGEST_FONT, height * 0.62, (width - margin) / longest / LETTER);
   const lettered = labels && size >= SMALLEST_FONT;
   const [mono, line, offends] = [token("mono"), token("line"), token("offends")];
   const bad = Object.fromEntries(BAD.map((kind) => [kind, channels(token(kind))]));
@@ -255,10 +257,14 @@ function drawLarge(context, { flags, labels }, plane, colours, plain, styles) {
     const outline = style.outline ?? (flags[at] & FLAGS.offends ? offends : "");
     if (outline) outlines.push([{ x, y, width: w, height: h }, outline]);
   }
-  Object.assign(context, { globalAlpha: 1, lineWidth: 2 });
+  context.globalAlpha = 1;
   for (const [box, colour] of outlines) {
-    context.strokeStyle = colour;
+    Object.assign(context, { strokeStyle: colour, lineWidth: 2 });
     context.strokeRect(box.x + 1, box.y + 1, box.width - 2, box.height - 2);
+    if (plain || !lettered) continue;
+    // A lining keeps the frame apart from a cell of its own colour.
+    Object.assign(context, { strokeStyle: token("paper"), lineWidth: 1 });
+    context.strokeRect(box.x + 2.5, box.y + 2.5, box.width - 5, box.height - 5);
   }
   context.restore();
 }

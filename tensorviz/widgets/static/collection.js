@@ -1,7 +1,7 @@
 // The table of a collection's tensors. Only the rows in sight are in the page.
 
-import { button, fill, h, latest, pill } from "./dom.js";
-import { mount as mountInspector, share } from "./inspector.js";
+import { button, fill, h, latest, pill, succession } from "./dom.js";
+import { embed, share } from "./inspector.js";
 import { createScanLine } from "./scanning.js";
 
 /**
@@ -51,7 +51,7 @@ const countsOf = (row) =>
   COUNTS.filter(([kind]) => row[kind]).map(([kind, word]) => [`${row[kind]} ${word}`, kind]);
 
 /**
- * Size the first four columns for all the rows, so that they stay put as the table scrolls.
+ * Size the columns for all the rows, so that they stay put as the table scrolls. Names give way.
  * @param {Row[]} rows
  */
 function fittedColumns(rows) {
@@ -65,7 +65,8 @@ function fittedColumns(rows) {
   const counts = fit(10, 32, (row) =>
     row.waiting ? 11 : countsOf(row).reduce((n, [text]) => n + text.length + 3, 0),
   );
-  return `minmax(${name}, 1fr) ${dtype} ${shape} minmax(${counts}, 1fr)`;
+  const numbers = STATISTICS.map((key) => `minmax(${fit(6, 12, (row) => row[key]?.length ?? 0)}, 1fr)`);
+  return `minmax(min(${name}, 24ch), ${name}) ${dtype} ${shape} minmax(${counts}, 3fr) 6ch ${numbers.join(" ")}`;
 }
 
 /** @type {Record<string, (row: Row) => string | number | undefined>} */
@@ -89,7 +90,7 @@ export function mount(root, { state, ask, signal }) {
   let sort = { column: "", descending: false };
   let onlyBad = false;
   let opened = -1;
-  let closed = new AbortController();
+  const renew = succession(signal);
   /** @type {number[]} */
   let order = [];
 
@@ -121,19 +122,12 @@ export function mount(root, { state, ask, signal }) {
     async (/** @type {number} */ row) => {
       const reply = row === opened ? null : await ask("open", { row });
       opened = reply ? row : -1;
-      closed.abort();
-      closed = new AbortController();
+      const inspecting = renew();
       detail.hidden = !reply;
       detail.replaceChildren();
       if (reply?.table) update(reply.table);
       drawRows();
-      if (!reply) return;
-      mountInspector(detail, {
-        state: reply.inspector,
-        ask: (method, args) => ask("inspect", { method, args }),
-        model: null,
-        signal: AbortSignal.any([signal, closed.signal]),
-      });
+      if (reply) embed(detail, reply.inspector, ask, inspecting);
     },
     (error) => (notice.textContent = error.message),
   );
@@ -206,6 +200,7 @@ export function mount(root, { state, ask, signal }) {
     const row = state.rows[number];
     const style = { top: `${place * ROW_HEIGHT}px`, height: `${ROW_HEIGHT}px` };
     const cell = (/** @type {string | undefined} */ text) => h("span", { title: text }, text);
+    const name = h("span.tv-table-name", { title: row.path }, h("bdi", row.path));
     const clickable = {
       tabindex: 0,
       onclick: () => open(number),
@@ -215,7 +210,7 @@ export function mount(root, { state, ask, signal }) {
       return h(
         `div.tv-table-row.tv-table-other.${row.differs ? "tv-table-nan" : ""}`,
         { role: "row", style, ...(row.opens && clickable) },
-        cell(row.path),
+        name,
         cell(row.remark),
       );
     }
@@ -226,7 +221,7 @@ export function mount(root, { state, ask, signal }) {
     return h(
       `div.tv-table-row.${["", "tv-table-inf", "tv-table-nan"][severity(row)]}`,
       { role: "row", style, ...clickable },
-      [row.path, row.dtype, row.shape].map(cell),
+      [name, cell(row.dtype), cell(row.shape)],
       h(
         "span",
         { title: counts.map(([text]) => text).join(", ") },

@@ -1,7 +1,18 @@
 // The debugger: the verdict, a timeline, the steps, one step's tensors, and an element's path.
 
-import { button, field, fill, h, latest, onTheme, onWidth, prose } from "./dom.js";
-import { mount as mountInspector } from "./inspector.js";
+import {
+  button,
+  field,
+  fill,
+  h,
+  latest,
+  onTheme,
+  onWidth,
+  prose,
+  shortcuts,
+  succession,
+} from "./dom.js";
+import { embed } from "./inspector.js";
 import { createScene } from "./scene.js";
 import { createSteps } from "./steps.js";
 import { createTimeline } from "./timeline.js";
@@ -22,6 +33,7 @@ import { createTimeline } from "./timeline.js";
  * @property {import("./timeline.js").Timeline} timeline
  * @property {number} count
  * @property {number | null} step
+ * @property {string} turn Names the step's turn of the loop, if it is in one.
  * @property {number} visit Changes with each move to a step or an element.
  * @property {number} level
  * @property {string} selected
@@ -107,6 +119,23 @@ export function mount(root, { state, ask, signal }) {
     h("div.tv-row.tv-dbg-controls", Object.values(controls), h("span.tv-spacer"), place),
     h("div.tv-dbg-columns", steps.element, h("div.tv-dbg-right", stage, reading)),
   );
+  const press = shortcuts({
+    ArrowLeft: () => move(-1),
+    ArrowUp: () => move(-1),
+    ArrowRight: () => move(1),
+    ArrowDown: () => move(1),
+    PageUp: () => move(-LEAP),
+    PageDown: () => move(LEAP),
+    Home: () => move(-state.count),
+    End: () => move(state.count),
+    "[": () => toHop(1),
+    "]": () => toHop(-1),
+    o: toOrigin,
+    p: filter,
+    f: fold,
+    i: () => lastSlot !== undefined && open(lastSlot),
+    Escape: close,
+  });
   const frame = h(
     "div.tv-dbg",
     { tabindex: 0, onkeydown: press },
@@ -121,15 +150,14 @@ export function mount(root, { state, ask, signal }) {
 
   /** @type {number | undefined} */
   let lastSlot;
-  let drawing = new AbortController();
+  const renewScene = succession(signal);
   function drawScene() {
-    drawing.abort();
-    drawing = new AbortController();
+    const drawing = renewScene();
     read("");
     if (!state.scene) return;
     const { visit } = state;
     const scene = createScene(state.scene, {
-      signal: AbortSignal.any([signal, drawing.signal]),
+      signal: drawing,
       width: stage.clientWidth || 560,
       tone: ["", "", "inf", "nan"][state.level],
       links: (slot, index) => ask("links", { slot, index, visit }),
@@ -149,10 +177,9 @@ export function mount(root, { state, ask, signal }) {
     fill(reading, text ? h("span.tv-code", text) : h("span.tv-muted", HINT));
   }
 
-  let inspecting = new AbortController();
+  const renewInspector = succession(signal);
   function close() {
-    inspecting.abort();
-    inspecting = new AbortController();
+    renewInspector();
     detail.hidden = true;
     detail.replaceChildren();
   }
@@ -162,7 +189,6 @@ export function mount(root, { state, ask, signal }) {
     const { step } = state;
     const first = await send("open", { slot });
     if (!first) return;
-    close();
     const inner = h("div");
     const follow = button("follow the selected element", "Follow it back", () =>
       send("follow_inspected"),
@@ -184,42 +210,8 @@ export function mount(root, { state, ask, signal }) {
       inner,
     );
     detail.hidden = false;
-    mountInspector(inner, {
-      state: /** @type {any} */ (first),
-      ask: (method, args) => ask("inspect", { method, args }),
-      model: null,
-      signal: AbortSignal.any([signal, inspecting.signal]),
-    });
+    embed(inner, first, ask, renewInspector());
     detail.scrollIntoView({ block: "nearest" });
-  }
-
-  /** @param {KeyboardEvent} event */
-  function press(event) {
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
-    if (/** @type {Element} */ (event.target).matches("input, select")) return;
-    /** @type {Record<string, () => unknown>} */
-    const actions = {
-      ArrowLeft: () => move(-1),
-      ArrowUp: () => move(-1),
-      ArrowRight: () => move(1),
-      ArrowDown: () => move(1),
-      PageUp: () => move(-LEAP),
-      PageDown: () => move(LEAP),
-      Home: () => move(-state.count),
-      End: () => move(state.count),
-      "[": () => toHop(1),
-      "]": () => toHop(-1),
-      o: toOrigin,
-      p: filter,
-      f: fold,
-      i: () => lastSlot !== undefined && open(lastSlot),
-      Escape: close,
-    };
-    const action = actions[event.key.length === 1 ? event.key.toLowerCase() : event.key];
-    if (!action) return;
-    event.preventDefault();
-    event.stopPropagation();
-    action();
   }
 
   function drawVerdict() {
@@ -290,7 +282,7 @@ export function mount(root, { state, ask, signal }) {
     controls.fold.setAttribute("aria-pressed", String(state.folded));
     showStep(String(state.step ?? ""));
     stepBox.style.width = `${String(state.count).length + 3}ch`;
-    total.textContent = `of 0–${Math.max(0, state.count - 1)}`;
+    total.textContent = `of 0–${Math.max(0, state.count - 1)}${state.turn}`;
     showIndex(state.selected);
     indexBox.style.width = `${Math.max(9, state.selected.length + 3)}ch`;
     steps.update(state.page, state.row, moved);

@@ -74,6 +74,35 @@ export function field(input, submit) {
 }
 
 /**
+ * Make a keydown listener that runs the action of a key, and keeps that key from the notebook.
+ * @param {Record<string, (event: KeyboardEvent) => unknown>} actions
+ * @returns {(event: KeyboardEvent) => void}
+ */
+export const shortcuts = (actions) => (event) => {
+  const { key, altKey, ctrlKey, metaKey } = event;
+  const action = actions[key] ?? actions[key.toLowerCase()];
+  const own = key === " " ? "input, select, button" : "input, select";
+  if (!action || altKey || ctrlKey || metaKey) return;
+  if (/** @type {Element} */ (event.target).matches(own)) return;
+  event.preventDefault();
+  event.stopPropagation();
+  action(event);
+};
+
+/**
+ * Give a source of signals, for a part that is drawn anew: each call aborts the signal before.
+ * @param {AbortSignal} whole Aborts them all.
+ */
+export function succession(whole) {
+  let current = new AbortController();
+  return () => {
+    current.abort();
+    current = new AbortController();
+    return AbortSignal.any([whole, current.signal]);
+  };
+}
+
+/**
  * A rounded count in the colour of a kind of value; plain if `kind` is empty.
  * @param {string} text
  * @param {string} [kind] "nan", "posinf", "neginf", "zero" or "masked".
@@ -94,8 +123,8 @@ export const panel = (title, ...children) =>
 export const prose = (text) =>
   text.split("`").map((piece, position) => (position % 2 ? h("span.tv-code", piece) : piece));
 
-/** @param {readonly (number | string)[]} index */
-export const formatIndex = (index) => `[${index.length ? index.join(", ") : "()"}]`;
+/** @type {(count: number, noun: string) => string} */
+export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
 /**
  * @param {number} value

@@ -1,10 +1,23 @@
 // A lesson: which step is on show, which element is pinned, and the controls.
 
 import { createChain, follow } from "./lesson-chain.js";
-import { button, clamp, fill, h, onTheme, onWidth, pill, prose } from "./dom.js";
+import {
+  button,
+  clamp,
+  counted,
+  fill,
+  h,
+  onTheme,
+  onWidth,
+  pill,
+  prose,
+  shortcuts,
+  succession,
+} from "./dom.js";
 import { createExcerpt } from "./excerpt.js";
+import { count, flatten, unflatten } from "./indices.js";
 import { still } from "./lesson-flight.js";
-import { count, flatten, nameOf, unflatten } from "./lesson-panel.js";
+import { nameOf } from "./lesson-panel.js";
 import { createQuiz } from "./lesson-quiz.js";
 import { createScene } from "./lesson-scene.js";
 
@@ -44,7 +57,8 @@ export function mount(root, { state, ask, model, signal }) {
   const verdicts = new Map();
   /** @type {ReturnType<typeof createScene> | null} */
   let scene = null;
-  let drawing = new AbortController();
+  const renew = succession(signal);
+  let drawing = renew();
   /** @type {object | null} Stands for the run of play that is going on. */
   let playing = null;
 
@@ -79,11 +93,21 @@ export function mount(root, { state, ask, model, signal }) {
     h("div.tv-row", state.inner.length > 0 && unfolder, back, position, forward, player),
     h(
       "div.tv-row",
-      h("span.tv-muted", "predict"),
-      modes,
       model && button("save", "Save the lesson as one HTML file", save),
+      h("span.tv-muted.tv-lesson-predict", "predict"),
+      modes,
     ),
   );
+  const press = shortcuts({
+    ArrowLeft: () => leave(next(step, -1)),
+    ArrowRight: () => leave(next(step, 1)),
+    Home: () => leave(next(-1, 1)),
+    End: () => leave(next(state.count, -1)),
+    ArrowUp: () => shiftPin(-1),
+    ArrowDown: () => shiftPin(1),
+    Escape: () => togglePin(null),
+    " ": togglePlay,
+  });
   const body = h("div");
   const trail = h("div");
   const lesson = h(
@@ -107,10 +131,9 @@ export function mount(root, { state, ask, model, signal }) {
   }
 
   function draw() {
-    drawing.abort();
-    drawing = new AbortController();
+    drawing = renew();
     const data = scenes[currentKey()];
-    const options = { signal: drawing.signal, width: root.clientWidth || 1000 };
+    const options = { signal: drawing, width: root.clientWidth || 1000 };
     fill(position, `step ${step + 1} of ${state.count}`);
     const focused = lesson.contains(document.activeElement);
     [back.disabled, forward.disabled] = [next(step, -1) < 0, isLast(step)];
@@ -180,15 +203,15 @@ export function mount(root, { state, ask, model, signal }) {
     const { chain, flat } = pin;
     const name = nameOf(chain.links[0].panel, flat);
     const link = chain.links.find(({ panel }) => panel.key === currentKey());
-    const [noun, verb] = link?.count === 1 ? ["element", "leads"] : ["elements", "lead"];
-    const words = link && `${link.count} ${noun} of ${link.panel.label} ${verb} to ${name}`;
+    const verb = link?.count === 1 ? "leads" : "lead";
+    const words = link && `${counted(link.count, "element")} of ${link.panel.label} ${verb} to ${name}`;
     scene.hold(link && words ? { flats: link.lit, words } : null);
     /** @param {import("./lesson-chain.js").Link} link */
     const onGo = ({ number, panel }) => leave(number ?? step, panel.key);
     const options = {
       name,
       current: currentKey(),
-      signal: drawing.signal,
+      signal: drawing,
       onGo,
       onUnpin: () => togglePin(null),
     };
@@ -281,27 +304,6 @@ export function mount(root, { state, ask, model, signal }) {
     sync();
   }
 
-  /** @param {KeyboardEvent} event */
-  function press(event) {
-    const { target, key, altKey, ctrlKey, metaKey } = event;
-    if (target instanceof HTMLInputElement || altKey || ctrlKey || metaKey) return;
-    if (key === " " && target instanceof HTMLButtonElement) return;
-    const action = {
-      ArrowLeft: () => leave(next(step, -1)),
-      ArrowRight: () => leave(next(step, 1)),
-      Home: () => leave(next(-1, 1)),
-      End: () => leave(next(state.count, -1)),
-      ArrowUp: () => shiftPin(-1),
-      ArrowDown: () => shiftPin(1),
-      Escape: () => togglePin(null),
-      " ": togglePlay,
-    }[key];
-    if (!action) return;
-    event.preventDefault();
-    event.stopPropagation();
-    action();
-  }
-
   async function save() {
     const page = await ask("html").catch(ignore);
     if (!page) return;
@@ -328,7 +330,6 @@ export function mount(root, { state, ask, model, signal }) {
   // A new width would otherwise wipe a half-typed answer.
   onWidth(root, () => scene && draw(), signal);
   onTheme(() => scene && draw(), signal);
-  signal.addEventListener("abort", () => drawing.abort());
   obey();
   return {
     /** @param {State} fuller */

@@ -1,7 +1,8 @@
 // A window of a tensor as a grid of numbered cells. It needs no kernel; `grid.py` has the layout.
 
-import { cellAt, cellBox, drawCells, kindOf } from "./cells.js";
+import { LETTER, cellAt, cellBox, drawCells, kindOf } from "./cells.js";
 import { clamp, h, onTheme, pointer, surface, token } from "./dom.js";
+import { flatten, formatIndex, unflatten } from "./indices.js";
 
 /**
  * What `Grid.payload()` gives.
@@ -13,13 +14,14 @@ import { clamp, h, onTheme, pointer, surface, token } from "./dom.js";
  * @property {import("./cells.js").Cells} cells
  */
 
-/** @typedef {import("./cells.js").Style & {indices: Iterable<ArrayLike<number>>}} Highlight */
+/** @typedef {import("./cells.js").Style & {indices: Iterable<number[]>}} Highlight */
 
 /**
  * @typedef {object} GridOptions
  * @property {AbortSignal} signal Ends the redrawing on a change of theme.
  * @property {string | Node} [title] Shown above, before the shape.
  * @property {number} [cell] The side of a cell, in pixels.
+ * @property {number} [tallest] Cells that are wider than this are not square.
  * @property {number} [maxWidth] Cells shrink to fit this.
  * @property {boolean} [plain] Leave finite values uncoloured.
  * @property {(index: number[] | null) => void} [onHover]
@@ -30,6 +32,16 @@ const GAP = 12;
 const MARGIN = 1;
 const SMALLEST_CELL = 12;
 const RULER = 15;
+
+/**
+ * The width of a cell in which a grid's numbers fit, at a font size.
+ * @param {GridData | undefined} data
+ * @param {number} font
+ */
+export function cellWidth(data, font) {
+  const longest = Math.max(2, ...(data?.cells.labels ?? []).map((label) => label.length));
+  return Math.ceil((longest + 1) * LETTER * font) + 1;
+}
 
 /**
  * Draw a grid. All indices, given or reported, are those of the whole tensor.
@@ -47,12 +59,13 @@ export function createGrid(data, options) {
   const top = MARGIN + (windowed ? RULER : 0);
   const room = (maxWidth - left - MARGIN - (across - 1) * GAP) / (across * columns);
   const side = Math.floor(clamp(room, SMALLEST_CELL, options.cell ?? 38));
+  const tall = Math.min(side, options.tallest ?? side);
   const heading = shape.length > 2 ? RULER : 0;
   const planes = Array.from({ length: down * across }, (_, plane) => ({
     x: left + (plane % across) * (columns * side + GAP),
-    y: top + heading + Math.floor(plane / across) * (rows * side + heading + GAP / 2),
+    y: top + heading + Math.floor(plane / across) * (rows * tall + heading + GAP / 2),
     width: columns * side,
-    height: rows * side,
+    height: rows * tall,
     rows,
     columns,
     offset: plane * rows * columns,
@@ -62,31 +75,23 @@ export function createGrid(data, options) {
   const sizes = shape.map((count, axis) => (names[axis] ? `${names[axis]} ${count}` : count));
   const about = sizes.join(names.some(Boolean) ? " × " : "×") || "scalar";
   const canvas = h("canvas", { role: "img", "aria-label": `A grid of shape ${about}` });
-  const caption = h("div.tv-code.tv-muted", title, title ? " " : "", about, windowed && ", in part");
+  const extent = h("span.tv-grid-shape", about, windowed && ", in part");
+  const caption = h("div.tv-code.tv-muted", title, title ? " " : "", extent);
   const element = h("div.tv-grid", caption, canvas);
   /** @type {Map<number, import("./cells.js").Style>} */
   let styles = new Map();
 
-  /** @param {ArrayLike<number>} index */
-  function flatten(index) {
-    let at = 0;
-    for (const [axis, count] of size.entries()) {
-      const local = index[axis] - start[axis];
-      if (!(local >= 0 && local < count)) return -1;
-      at = at * count + local;
-    }
-    return at;
+  /**
+   * An element's position in the window, or -1.
+   * @param {number[]} index
+   */
+  function position(index) {
+    const local = start.map((first, axis) => index[axis] - first);
+    return local.every((i, axis) => i >= 0 && i < size[axis]) ? flatten(local, size) : -1;
   }
 
   /** @param {number} at */
-  function unflatten(at) {
-    const index = [...start];
-    for (let axis = size.length - 1; axis >= 0; axis--) {
-      index[axis] += at % size[axis];
-      at = Math.floor(at / size[axis]);
-    }
-    return index;
-  }
+  const indexAt = (at) => unflatten(at, size).map((i, axis) => start[axis] + i);
 
   function draw() {
     const context = surface(canvas, last.x + last.width + MARGIN, last.y + last.height + MARGIN);
@@ -94,7 +99,7 @@ export function createGrid(data, options) {
     Object.assign(context, { font: `10px ${token("mono")}`, fillStyle: token("muted") });
     for (const plane of planes) {
       drawCells(context, cells, plane, { plain, styles });
-      const first = unflatten(plane.offset);
+      const first = indexAt(plane.offset);
       const above = plane.y - 4 - (windowed && plane.offset < across * rows * columns ? RULER : 0);
       context.textAlign = "left";
       if (heading) context.fillText(`[${first.slice(0, -2).join(", ")}]`, plane.x, above, plane.width);
@@ -116,15 +121,15 @@ export function createGrid(data, options) {
     }
     context.textAlign = "right";
     for (let i = 0; i < rows && plane.x === left && shape.length > 1; i++) {
-      context.fillText(String(row + i), left - 4, plane.y + (i + 0.5) * side + 3);
+      context.fillText(String(row + i), left - 4, plane.y + (i + 0.5) * tall + 3);
     }
   }
 
   /** @param {MouseEvent} event */
   function under(event) {
     for (const plane of planes) {
-      const position = cellAt(plane, pointer(canvas, event));
-      if (position >= 0) return plane.offset + position;
+      const at = cellAt(plane, pointer(canvas, event));
+      if (at >= 0) return plane.offset + at;
     }
     return -1;
   }
@@ -134,22 +139,22 @@ export function createGrid(data, options) {
   function hover(at) {
     if (at === hovered) return;
     hovered = at;
-    canvas.title = at < 0 ? "" : `[${unflatten(at).join(", ")}] = ${cells.texts?.[at]}`;
-    onHover?.(at < 0 ? null : unflatten(at));
+    canvas.title = at < 0 ? "" : `${formatIndex(indexAt(at))} = ${cells.texts?.[at]}`;
+    onHover?.(at < 0 ? null : indexAt(at));
   }
   canvas.onpointermove = (event) => hover(under(event));
   canvas.onpointerleave = () => hover(-1);
-  canvas.onclick = (event) => under(event) >= 0 && onClick?.(unflatten(under(event)), event);
+  canvas.onclick = (event) => under(event) >= 0 && onClick?.(indexAt(under(event)), event);
   if (onClick) canvas.style.cursor = "pointer";
   onTheme(draw, signal);
   draw();
 
   /**
    * The box of an element on the canvas, or null if the window does not hold it.
-   * @param {ArrayLike<number>} index
+   * @param {number[]} index
    */
   function box(index) {
-    const at = flatten(index);
+    const at = position(index);
     const area = rows * columns;
     return at < 0 ? null : cellBox(planes[Math.floor(at / area)], at % area);
   }
@@ -158,6 +163,7 @@ export function createGrid(data, options) {
     element,
     canvas,
     box,
+    position,
     /**
      * Replace the highlights. Later ones add to earlier ones; indices outside are ignored.
      * @param {Highlight[]} highlights
@@ -166,7 +172,7 @@ export function createGrid(data, options) {
       styles = new Map();
       for (const { indices, ...style } of highlights) {
         for (const index of indices) {
-          const at = flatten(index);
+          const at = position(index);
           if (at >= 0) styles.set(at, { ...styles.get(at), ...style });
         }
       }
@@ -174,16 +180,16 @@ export function createGrid(data, options) {
     },
     /**
      * An element's exact text, short label and special kind, or null outside the window.
-     * @param {ArrayLike<number>} index
+     * @param {number[]} index
      */
     value(index) {
-      const at = flatten(index);
+      const at = position(index);
       if (at < 0) return null;
       const text = cells.texts?.[at] ?? "";
       return { text, label: cells.labels?.[at] || text, kind: kindOf(cells.flags[at]) };
     },
     /** Every index that is shown, in C order. */
-    indices: () => Array.from(cells.flags, (_, at) => unflatten(at)),
+    indices: () => Array.from(cells.flags, (_, at) => indexAt(at)),
   };
   // Lets tests find a cell from the page.
   Object.assign(canvas, { grid });

@@ -148,7 +148,7 @@ function trySend(model, content) {
 }
 
 /**
- * Hide the still that was displayed just before this view. It stays in the saved notebook.
+ * Hide the still that was displayed just after this view. It stays in the saved notebook.
  * @param {HTMLElement} el
  * @param {string} start The beginning of the still's data URL, which holds a unique mark.
  * @param {AbortSignal} signal

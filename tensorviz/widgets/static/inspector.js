@@ -6,13 +6,14 @@ import {
   copy,
   field,
   fill,
-  formatIndex,
   h,
   latest,
   onTheme,
   onWidth,
   panel,
+  shortcuts,
 } from "./dom.js";
+import { formatIndex } from "./indices.js";
 import { drawShape, findingsPanel, histogramPanel } from "./panels.js";
 import { createScanLine } from "./scanning.js";
 import { createStage } from "./stage.js";
@@ -67,8 +68,6 @@ import { createStrips } from "./strips.js";
  * @property {(method: string, args?: object) => void} slide For gestures: only the newest waits.
  */
 
-/** @type {Record<string, number[]>} */
-const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 const HINT = "click to copy the index · double-click to zoom";
 
 /**
@@ -228,34 +227,35 @@ export function mount(root, { state, ask, signal }) {
     );
   }
 
-  stage.element.onkeydown = (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
+  /** @param {number} by */
+  function turn(by) {
     const axis = sliceAxis(state);
-    /** @param {number} by */
-    const turn = (by) => {
-      const position = axis === null ? -1 : state.spans[axis][0] + by;
-      if (axis !== null && position >= 0 && position < state.overview.shape[axis]) {
-        slide("move", { axis, position });
-      }
-    };
-    const [rows, columns] = (ARROWS[event.key] ?? []).map((by) => by * (event.shiftKey ? 10 : 1));
-    const action = {
-      "+": () => stage.zoom(2),
-      "=": () => stage.zoom(2),
-      "-": () => stage.zoom(1 / 2),
-      0: () => send("fit"),
-      n: () => step(false),
-      N: () => step(true),
-      PageUp: () => turn(-1),
-      PageDown: () => turn(1),
-      Escape: () => send("select", { index: null }),
-    }[event.key];
-    if (event.key in ARROWS) slide("nudge", { rows, columns });
-    else if (action) action();
-    else return;
-    event.preventDefault();
-    event.stopPropagation();
+    const position = axis === null ? -1 : state.spans[axis][0] + by;
+    if (axis !== null && position >= 0 && position < state.overview.shape[axis]) {
+      slide("move", { axis, position });
+    }
+  }
+
+  /** @type {(rows: number, columns: number) => (event: KeyboardEvent) => void} */
+  const nudge = (rows, columns) => (event) => {
+    const leap = event.shiftKey ? 10 : 1;
+    slide("nudge", { rows: rows * leap, columns: columns * leap });
   };
+  stage.element.onkeydown = shortcuts({
+    ArrowUp: nudge(-1, 0),
+    ArrowDown: nudge(1, 0),
+    ArrowLeft: nudge(0, -1),
+    ArrowRight: nudge(0, 1),
+    "+": () => stage.zoom(2),
+    "=": () => stage.zoom(2),
+    "-": () => stage.zoom(1 / 2),
+    0: () => send("fit"),
+    n: () => step(false),
+    N: () => step(true),
+    PageUp: () => turn(-1),
+    PageDown: () => turn(1),
+    Escape: () => send("select", { index: null }),
+  });
 
   function describe() {
     const { overview } = state;
@@ -332,6 +332,17 @@ export function mount(root, { state, ask, signal }) {
   onTheme(draw, signal);
   onWidth(main, draw, signal);
   return { update };
+}
+
+/**
+ * Show an inspector inside another widget, whose presenter passes the requests on to it.
+ * @param {HTMLElement} root
+ * @param {any} state
+ * @param {import("./host.js").Ask} ask
+ * @param {AbortSignal} signal
+ */
+export function embed(root, state, ask, signal) {
+  mount(root, { state, ask: (method, args) => ask("inspect", { method, args }), model: null, signal });
 }
 
 /**

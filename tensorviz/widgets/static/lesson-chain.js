@@ -1,7 +1,8 @@
 // A pinned element, followed back through every step to the arguments.
 
-import { button, h } from "./dom.js";
-import { bare, createPanel, sideFor } from "./lesson-panel.js";
+import { button, counted, h } from "./dom.js";
+import { cellWidth } from "./grid.js";
+import { bare, createPanel } from "./lesson-panel.js";
 
 /**
  * A tensor behind the pinned element: `count` of its elements led there, and `lit` are on show.
@@ -61,13 +62,13 @@ export function createChain({ links, complete }, { name, current, signal, onGo, 
   const givenLast = links.toSorted((a, b) => Number(b.panel.made) - Number(a.panel.made));
   const cards = givenLast.map((link) => {
     const { panel, number, lit, count } = link;
-    const cell = Math.max(CELL, sideFor(panel, 8));
+    const cell = Math.max(CELL, cellWidth(panel.window?.grid, 8));
     const tensor = createPanel({ ...bare(panel), tint: 2 }, { signal, cell, rulers: false });
     tensor.paint({ lit });
     const origin = number !== null ? `step ${number + 1}` : panel.made ? "between steps" : "given";
     const parts = [
       tensor.element,
-      h("div.tv-muted", `${origin}, ${count} element${count === 1 ? "" : "s"}`),
+      h("div.tv-muted", `${origin}, ${counted(count, "element")}`),
     ];
     if (number === null) return h("div.tv-lesson-card", parts);
     const options = { type: "button", "aria-current": panel.key === current };

@@ -3,6 +3,7 @@
 import { kindOf } from "./cells.js";
 import { fill, h, token } from "./dom.js";
 import { createGrid } from "./grid.js";
+import { formatIndex, unflatten } from "./indices.js";
 
 /**
  * What `Window.payload()` gives: for each cell, the flat position of its element, or -1.
@@ -33,8 +34,6 @@ import { createGrid } from "./grid.js";
 
 /** @typedef {string | [text: string, style: string, source?: number[] | null]} Span */
 
-const LETTER = 0.602;
-
 /**
  * @param {Span} span
  * @returns {HTMLElement | string}
@@ -53,16 +52,6 @@ export function createSpan(span) {
 export function widthOf({ window }) {
   const [across, , columns] = [1, 1, 1, ...(window?.grid.size ?? [])].slice(-3);
   return across * (columns + 0.4);
-}
-
-/**
- * The side of a cell in which a panel's numbers fit, at a font size.
- * @param {PanelData} data
- * @param {number} font
- */
-export function sideFor({ window }, font) {
-  const longest = Math.max(2, ...(window?.grid.cells.labels ?? []).map((label) => label.length));
-  return Math.ceil((longest + 1) * LETTER * font) + 1;
 }
 
 /**
@@ -132,10 +121,8 @@ export function createPanel(data, { signal, cell, rulers = true, onHover, onClic
     if (shown && String(shown.grid.start) === String(window?.grid.start)) return;
     shown = window;
     if (!window?.flats.length) return fill(holder, window ? "no elements" : "not kept");
-    const { start, size } = window.grid;
-    /** @param {number[]} index */
-    const flatOf = (index) =>
-      window.flats[index.reduce((at, i, axis) => at * size[axis] + i - start[axis], 0)];
+    /** @type {(index: number[]) => number} */
+    const flatOf = (index) => window.flats[grid?.position(index) ?? -1];
     grid = createGrid(window.grid, {
       signal,
       cell,
@@ -145,7 +132,7 @@ export function createPanel(data, { signal, cell, rulers = true, onHover, onClic
     });
     indices = grid.indices();
     fill(holder, grid.canvas);
-    fill(part, size.some((count, axis) => count < window.grid.shape[axis]) && ", in part");
+    fill(part, String(window.grid.size) !== String(window.grid.shape) && ", in part");
   }
 
   /** @param {Look} look */
@@ -198,27 +185,11 @@ export function createPanel(data, { signal, cell, rulers = true, onHover, onClic
 }
 
 /**
- * The index of the element at a position in C order.
- * @param {number} flat
- * @param {number[]} shape
- */
-export const unflatten = (flat, shape) =>
-  shape.map((size, axis) => Math.floor(flat / count(shape.slice(axis + 1))) % size);
-
-/** @type {(index: number[], shape: number[]) => number} */
-export const flatten = (index, shape) => index.reduce((flat, i, axis) => flat * shape[axis] + i, 0);
-
-/** @param {number[]} shape */
-export const count = (shape) => shape.reduce((product, size) => product * size, 1);
-
-/**
  * Write `label[index]`.
  * @param {PanelData} panel
  * @param {number} flat
  */
 export function nameOf({ label, shape }, flat) {
   const simple = /^[^ ]*$|^[^ ]*[([].*[)\]]$/.test(label);
-  return shape.length
-    ? `${simple ? label : `(${label})`}[${unflatten(flat, shape).join(", ")}]`
-    : label;
+  return shape.length ? (simple ? label : `(${label})`) + formatIndex(unflatten(flat, shape)) : label;
 }

@@ -1,16 +1,10 @@
 // One step of a lesson: its tensors side by side, and the answer to pointing at any element.
 
-import { clamp, fill, h, latest, prose } from "./dom.js";
+import { clamp, counted, fill, h, latest, prose } from "./dom.js";
+import { cellWidth } from "./grid.js";
+import { count, flatten, formatIndex } from "./indices.js";
 import { fly } from "./lesson-flight.js";
-import {
-  count,
-  createPanel,
-  createSpan,
-  flatten,
-  nameOf,
-  sideFor,
-  widthOf,
-} from "./lesson-panel.js";
+import { createPanel, createSpan, nameOf, widthOf } from "./lesson-panel.js";
 
 /** @typedef {import("./lesson-panel.js").PanelData} PanelData */
 /** @typedef {import("./lesson-panel.js").Span} Span */
@@ -61,7 +55,8 @@ const MOST_VISITED = 9;
 export function cellFor(panels, width) {
   const cells = panels.reduce((sum, panel) => sum + widthOf(panel), 0);
   /** @type {(least: number, font: number) => number} */
-  const side = (least, font) => Math.max(least, ...panels.map((panel) => sideFor(panel, font)));
+  const side = (least, font) =>
+    Math.max(least, ...panels.map(({ window }) => cellWidth(window?.grid, font)));
   const room = (width - 40 - PER_PANEL * panels.length) / cells;
   return Math.floor(clamp(room, side(SMALLEST_CELL, 8), side(LARGEST_CELL, 11.5)));
 }
@@ -185,7 +180,7 @@ export function createScene(data, { signal, width, point, onPin }) {
     if (!result) return;
     const blank = inputs.map((_, i) => ({ lit: i === number ? [flat] : [] }));
     paint([...blank, { lit: fed }]);
-    const many = `${total ?? fed.length} element${(total ?? fed.length) === 1 ? "" : "s"}`;
+    const many = counted(total ?? fed.length, "element");
     const target =
       total === 1 && fed.length ? nameOf(result, fed[0]) : `${many} of ${result.label}`;
     const value = panels[number].find(flat)?.label ?? "";
@@ -287,7 +282,7 @@ export function createScene(data, { signal, width, point, onPin }) {
  * @param {(flat: number) => void} onFound
  */
 function createFinder({ shape, label }, onFound) {
-  const example = `[${shape.map((size) => size - 1).join(", ")}]`;
+  const example = formatIndex(shape.map((size) => size - 1));
   const input = h("input.tv-input", { placeholder: example, size: example.length + 2 });
   input.oninput = () => input.setCustomValidity("");
   input.onchange = () => {

@@ -10,11 +10,15 @@ const fromBase64 = (text) => Uint8Array.from(atob(text), (letter) => letter.char
  */
 async function link(entry, packed) {
   const stream = new Blob([fromBase64(packed)]).stream();
-  /** @type {{modules: [string, string][], css: string}} */
-  const { modules, css } = await new Response(
+  /** @type {{modules: [string, string][], sheets: string[]}} */
+  const { modules, sheets } = await new Response(
     stream.pipeThrough(new DecompressionStream("deflate")),
   ).json();
-  document.head.append(Object.assign(document.createElement("style"), { textContent: css }));
+  // A shared sheet that came again would override the sheets of the widgets before.
+  const present = Array.from(document.head.querySelectorAll("style"), (style) => style.textContent);
+  for (const textContent of sheets.filter((sheet) => !present.includes(sheet))) {
+    document.head.append(Object.assign(document.createElement("style"), { textContent }));
+  }
   /** @type {Record<string, string>} */
   const urls = {};
   for (const [name, source] of modules) {

@@ -1,7 +1,8 @@
 // The inspector's smaller panels: the shape, the histogram and the findings.
 
 import { GLYPHS } from "./cells.js";
-import { clamp, formatIndex, h, panel, surface, token } from "./dom.js";
+import { clamp, h, panel, surface, token } from "./dom.js";
+import { formatIndex } from "./indices.js";
 
 /** @typedef {import("./inspector.js").State} State */
 /** @typedef {State["overview"]} Overview */

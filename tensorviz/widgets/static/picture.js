@@ -80,7 +80,7 @@ export function drawFrame(canvas, frame, room) {
   const labels = columns.ticks.map(([, text]) => text);
   const slanted =
     labels.length * (widest(labels) + 4) > width && labels.some((text) => isNaN(+text));
-  const top = 6 + (columns.ticks.length ? LINE + (slanted ? 0.6 * widest(labels) : 0) : 0);
+  const top = 6 + (columns.ticks.length ? LINE + (slanted ? Math.SQRT1_2 * widest(labels) : 0) : 0);
   const boxes = planes.map((_, number) => ({
     x: Math.round(left + (number % across) * (width + GAP)),
     y: Math.round(
@@ -105,6 +105,7 @@ export function drawFrame(canvas, frame, room) {
   context.strokeStyle = token("line");
   for (const [number, box] of boxes.entries()) {
     const { title, cells, curve: levels } = planes[number];
+    context.fillStyle = token("ink");
     if (heading) context.fillText(title, box.x, box.y - curve - LINE / 2, width);
     if (levels) drawCurve(context, levels, cells.flags, box);
     context.strokeRect(box.x - 0.5, box.y - 0.5, width + 1, height + 1);
@@ -142,7 +143,7 @@ function drawColumnTicks(context, { ticks }, box, y, slanted) {
     taken = x + half;
     context.save();
     context.translate(slanted ? x : Math.max(x, half), y);
-    if (slanted) context.rotate(-0.6);
+    if (slanted) context.rotate(-Math.PI / 4);
     context.textAlign = slanted ? "left" : "center";
     context.fillText(text, 0, 0);
     context.restore();

@@ -1,8 +1,9 @@
 // One step: its source, and its inputs and outputs as grids that light each other up.
 
-import { h, latest, pill, prose, token } from "./dom.js";
+import { counted, h, latest, pill, prose, token } from "./dom.js";
 import { createExcerpt } from "./excerpt.js";
-import { createGrid } from "./grid.js";
+import { cellWidth, createGrid } from "./grid.js";
+import { formatIndex } from "./indices.js";
 
 /**
  * @typedef {object} Pane
@@ -39,10 +40,8 @@ import { createGrid } from "./grid.js";
  * @property {(slot: number) => void} onPin
  */
 
-const CELL = 38;
-const LARGEST_CELL = 50;
-const LETTER = 6;
-const SQUEEZE = 0.8;
+const [NARROWEST, TALLEST] = [30, 32];
+const FONTS = [11.5, 10, 9, 8];
 const CAPTION = 96;
 const SIGN = 26;
 const RULER = 24;
@@ -56,7 +55,7 @@ export function createScene(
   { signal, width, tone, links, onRead, onFollow, onOpen, onPin },
 ) {
   const panes = scene.sequence.filter((item) => typeof item !== "string");
-  const cell = cellSize(scene.sequence, width);
+  const font = fontFor(scene.sequence, width);
   /** @type {{pane: Pane, grid: ReturnType<typeof createGrid>}[]} */
   const grids = [];
   /** @type {{slot: number, index: number[]} | null} */
@@ -67,12 +66,7 @@ export function createScene(
     for (const { pane, grid } of grids) {
       const own = hovered?.slot === pane.slot ? [hovered.index] : [];
       const indices = hovered ? [...own, ...(linked[pane.slot] ?? [])] : pane.outlines;
-      // Cells have the same colours in both themes, and a dark frame would be lost on a zero.
-      const zeros = indices.filter((index) => grid.value(index)?.kind === "zero");
-      grid.highlight([
-        { indices, outline: token(hovered ? "accent" : "zero"), bold: true },
-        { indices: hovered ? [] : zeros, outline: token("bar") },
-      ]);
+      grid.highlight([{ indices, outline: token(hovered ? "accent" : "ink"), bold: true }]);
     }
   }
 
@@ -91,32 +85,26 @@ export function createScene(
     const count = tally && pill(tally, tally.endsWith("NaN") ? "nan" : "posinf");
     if (!pane.grid) {
       figure.append(
-        h("div.tv-code.tv-muted", `${label} · ${shape.join("×") || "scalar"}`),
+        h("div.tv-code.tv-muted", `${label} ${shape.join("×") || "scalar"}`),
         h("div.tv-dbg-absent", count, note),
       );
       return figure;
     }
     const windowed = pane.grid.size.some((size, axis) => size < shape[axis]);
     const opener = { title: `Open in the inspector: ${about}`, onclick: () => onOpen(slot) };
-    const title = h(
-      "span",
-      h("button.tv-link.tv-dbg-open", opener, label),
-      " ",
-      (windowed && count) || "·",
-    );
+    const name = h("button.tv-link.tv-dbg-open", opener, label);
+    const title = h("span", name, windowed && count && [" ", count]);
     const grid = createGrid(pane.grid, {
       signal,
       title,
-      cell,
+      cell: cellFor(pane.grid, font),
+      tallest: TALLEST,
       maxWidth: width,
       onClick: (index) => onFollow(slot, index),
       onHover(index) {
         hovered = index && { slot, index };
-        onRead(
-          index
-            ? `${label}${index.length ? ` [${index.join(", ")}]` : ""} = ${grid.value(index)?.text}`
-            : "",
-        );
+        const place = index?.length ? ` ${formatIndex(index)}` : "";
+        onRead(index ? `${label}${place} = ${grid.value(index)?.text}` : "");
         light({});
         link();
       },
@@ -143,11 +131,7 @@ export function createScene(
         "aria-label": "Draw another tensor",
         onchange: (/** @type {any} */ event) => onPin(Number(event.target.value)),
       },
-      h(
-        "option",
-        { disabled: true, selected: true },
-        `${scene.hidden} more ${scene.hidden > 1 ? "tensors" : "tensor"}…`,
-      ),
+      h("option", { disabled: true, selected: true }, `${counted(scene.hidden, "more tensor")}…`),
       scene.others.map(({ slot, label }) => h("option", { value: slot }, label)),
     );
   return {
@@ -165,26 +149,23 @@ export function createScene(
   };
 }
 
+/** @type {(grid: import("./grid.js").GridData, font: number) => number} */
+const cellFor = (grid, font) => Math.max(NARROWEST, cellWidth(grid, font) + 3);
+
 /**
- * The largest cell with which the step fits in one row, but never too small for its numbers.
+ * The largest font for the numbers with which the step fits in one row, if any does.
  * @param {Scene["sequence"]} sequence
  * @param {number} width
  */
-function cellSize(sequence, width) {
-  let [columns, rest, wanted] = [0, 0, CELL];
-  for (const item of sequence) {
-    if (typeof item === "string" || !item.grid) {
-      rest += SIGN;
-      continue;
-    }
-    const { size, shape, cells } = item.grid;
-    for (const label of cells.labels ?? []) wanted = Math.max(wanted, label.length * LETTER + 4);
-    const across = (size.at(-1) ?? 1) * (size.at(-3) ?? 1);
-    if (across > 2) columns += across;
-    else rest += CAPTION;
-    rest += size.some((count, axis) => count < shape[axis]) ? RULER + 8 : 8;
-  }
-  const fitting = Math.floor((width - rest) / Math.max(columns, 1));
-  const size = Math.min(LARGEST_CELL, wanted);
-  return fitting < size * SQUEEZE ? size : Math.min(size, fitting);
+function fontFor(sequence, width) {
+  /** @type {(item: Pane | string, font: number) => number} */
+  const widthOf = (item, font) => {
+    if (typeof item === "string" || !item.grid) return SIGN;
+    const { size, shape } = item.grid;
+    const cells = (size.at(-1) ?? 1) * (size.at(-3) ?? 1) * cellFor(item.grid, font);
+    return Math.max(CAPTION, cells + (String(size) === String(shape) ? 0 : RULER)) + 8;
+  };
+  /** @param {number} font */
+  const fits = (font) => sequence.reduce((sum, item) => sum + widthOf(item, font), 0) <= width;
+  return FONTS.find(fits) ?? FONTS[1];
 }

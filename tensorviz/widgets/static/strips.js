@@ -1,6 +1,6 @@
 // One strip for each axis. It marks the positions that hold special values, and is its slider.
 
-import { clamp, field, fill, h, pointer, surface, token } from "./dom.js";
+import { clamp, field, fill, h, pointer, shortcuts, surface, token } from "./dom.js";
 
 /** @typedef {import("./inspector.js").State} State */
 /** @typedef {import("./inspector.js").Controls} Controls */
@@ -87,15 +87,17 @@ function createStrip(overview, axis, { send, slide }) {
     slider.title = `${name} ${under(event)}`;
     if (slider.hasPointerCapture(event.pointerId) && under(event) !== position) move(under(event));
   };
-  slider.onkeydown = (event) => {
-    const [first, last] = state.spans[axis];
-    const [before, after] = first === last ? [position - 1, position + 1] : [first - 1, last + 1];
-    const next = { ArrowLeft: before, ArrowRight: after, Home: 0, End: length - 1 }[event.key];
-    if (next === undefined) return;
-    event.preventDefault();
-    event.stopPropagation();
-    move(next);
+  /** @param {0 | 1} end The position beyond the first or the last one that is shown. */
+  const beyond = (end) => {
+    const span = state.spans[axis];
+    return (span[0] === span[1] ? position : span[end]) + (end ? 1 : -1);
   };
+  slider.onkeydown = shortcuts({
+    ArrowLeft: () => move(beyond(0)),
+    ArrowRight: () => move(beyond(1)),
+    Home: () => move(0),
+    End: () => move(length - 1),
+  });
   const showPosition = field(box, (text) => text && send("move", { axis, position: Number(text) }));
   role.onchange = () => {
     const [rows, columns] = state.axes.length === 2 ? state.axes : [undefined, state.axes[0]];

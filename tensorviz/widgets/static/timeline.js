@@ -11,7 +11,7 @@ import { clamp, h, onTheme, onWidth, pointer, surface, token } from "./dom.js";
  * @property {Uint8Array} levels
  * @property {number} low
  * @property {number} high
- * @property {{first: number, last: number, kind: string} | false} spoilt
+ * @property {{first: number, last: number, kind: string, text: string} | false} spoilt
  */
 
 const HEIGHT = 58;
@@ -35,7 +35,7 @@ export function createTimeline(data, { signal, onPick }) {
     h(
       `button.tv-link.tv-dbg-born-${spoilt.kind}`,
       { title: "Go to this step", onclick: () => onPick(spoilt.first) },
-      `${spoilt.kind === "nan" ? "NaN" : "Inf"} from step ${spoilt.first} on`,
+      spoilt.text,
     );
   const title = h("span", "largest |value| per step, log scale");
   const legend = h("div.tv-row.tv-muted", title, readout, h("span.tv-spacer"), onset);
