@@ -8,7 +8,7 @@ from pathlib import Path
 
 def main() -> None:
     modules = pkgutil.iter_modules([str(Path(__file__).parent)])
-    known = sorted({module.name for module in modules} - {"__main__", "harness"})
+    known = sorted({module.name for module in modules} - {"__main__", "harness", "lab"})
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(known)}")
     names = parser.parse_args().names or known

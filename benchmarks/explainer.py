@@ -1,23 +1,18 @@
 """The explainer beside rainbow-tensor: the first draw, and the answer to pointing at an element."""
 
-import statistics
-import tempfile
+import itertools
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import rainbow_tensor as rt
 
 import tensorviz as tv
 from benchmarks.harness import heading, race, report
-from benchmarks.inspector import TIME_CELL
+from benchmarks.lab import duel, lab, medians
 from tensorviz.widgets.figures import to_png
 from tensorviz.widgets.lesson.lesson import Lesson
-from tests.browser.chromium import launch
-from tests.browser.jupyter import Notebook, serve
 
-ROUNDS = 9
-TARGET = 2
+PEER, TARGET = "rainbow-tensor", 2
 SIZES = {"2x3 @ 3x4": (2, 3, 4), "8x8 @ 8x8": (8, 8, 8)}
 SETUP = """
 import anywidget, numpy as np, rainbow_tensor as rt, tensorviz as tv
@@ -66,51 +61,32 @@ def in_the_kernel():
     heading("In the kernel. rainbow-tensor makes no still, and works out one element")
     for name, (i, k, j) in SIZES.items():
         a, b = np.arange(i * k).reshape(i, k), np.arange(k * j).reshape(k, j)
-        peers = {"rainbow-tensor": lambda a=a, b=b: rt.explore(rt.matmul, a, b).close()}
+        peers = {PEER: lambda a=a, b=b: rt.explore(rt.matmul, a, b).close()}
         race(f"first view, {name}", partial(first_view, a, b), peers, TARGET)
         race("with the still and every element", partial(everything, a, b), peers)
 
 
-def compare(name, rounds):
-    ours, theirs = map(statistics.median, zip(*rounds[1:], strict=True))
-    met = "met" if theirs >= TARGET * ours else "MISSED"
-    times = f"ours {ours:.3g} ms, rainbow-tensor {theirs:.3g} ms"
-    report(name, f"{theirs / ours:6.2f}x  target {TARGET}x {met}  ({times})")
-
-
 def in_jupyterlab():
     heading("In JupyterLab")
-    cells = [SETUP, "Empty()"]
-    for size in SIZES.values():
-        cells += [
+    pairs = {
+        name: (
             f"tv.explain(product, *operands{size})",
             f"display(rt.explore(rt.matmul, *operands{size}))",
-        ]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        serve(Path(folder)) as server,
-        launch() as browser,
-    ):
-        notebook = Notebook(browser, server, cells)
-        notebook.run(0)
+        )
+        for name, size in SIZES.items()
+    }
+    with lab(SETUP, "Empty()", *itertools.chain(*pairs.values())) as notebook:
 
-        def draw(cell, selector):
-            notebook.cell(cell)
-            return notebook.page.evaluate(TIME_CELL, [cell, [selector]])[0]
+        def pointing(cell):
+            columns = itertools.cycle([1, 2])
+            return lambda: notebook.output(cell).evaluate(TIME_POINTING, next(columns))
 
-        def point(cell, turn):
-            return notebook.cell(cell).evaluate(TIME_POINTING, 1 + turn % 2)
-
-        floor = statistics.median(draw(1, ".empty-widget") for _ in range(ROUNDS))
+        (floor,) = medians(partial(notebook.draw, "Empty()", ".empty-widget"))
         report("an empty widget, the floor", f"{floor:.3g} ms")
-        for number, name in enumerate(SIZES):
-            ours, theirs = 2 * number + 2, 2 * number + 3
-            draws = [(draw(ours, OURS), draw(theirs, THEIRS)) for _ in range(ROUNDS)]
-            compare(f"first draw, {name}", draws)
-            compare(
-                f"pointing, {name}", [(point(ours, t), point(theirs, t)) for t in range(ROUNDS)]
-            )
-        notebook.close()
+        for name, (ours, theirs) in pairs.items():
+            draws = partial(notebook.draw, ours, OURS), partial(notebook.draw, theirs, THEIRS)
+            duel(f"first draw, {name}", draws[0], PEER, draws[1], TARGET)
+            duel(f"pointing, {name}", pointing(ours), PEER, pointing(theirs), TARGET)
 
 
 def main():

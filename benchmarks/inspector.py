@@ -3,9 +3,8 @@
 import io
 import json
 import statistics
-import tempfile
 import tracemalloc
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import treescope
@@ -13,37 +12,31 @@ from matplotlib.figure import Figure
 
 import tensorviz as tv
 from benchmarks.harness import heading, race, report
+from benchmarks.lab import duel, lab, medians
 from tensorviz.widgets.collection import Collection
 from tensorviz.widgets.figures import to_png
-from tests.browser.chromium import launch
-from tests.browser.jupyter import Notebook, serve
 
-ROUNDS = 7
 SETUP = """
 import matplotlib.pyplot as plt, numpy as np, tensorviz as tv
 rng = np.random.default_rng(0)
-tiny, small, large = (rng.standard_normal((n, n), dtype=np.float32) for n in (8, 64, 4096))
+def noise(*shape):
+    return rng.standard_normal(shape, dtype=np.float32)
+tiny, small, large = noise(8, 8), noise(64, 64), noise(4096, 4096)
+attention = noise(8, 12, 256, 256)
 large[1234, 3210] = np.nan
-attention = rng.standard_normal((8, 12, 256, 256), dtype=np.float32)
+vector, points, deep = noise(2**22), noise(2**20, 3), noise(2, 3, 4, 16, 16)
+thousand, myriad = ({f"w{i}": noise(8, 8) for i in range(n)} for n in (1000, 10_000))
 """
-# From running the active cell to the frame after its picture is in the page.
-TIME_CELL = """async ([cell, selector]) => {
-    const notebook = jupyterapp.shell.currentWidget.content;
-    notebook.activeCellIndex = cell;
-    notebook.activeCell.model.outputs.clear();
-    await new Promise((resume) => setTimeout(resume, 150));
-    const start = performance.now();
-    const finished = jupyterapp.commands.execute("notebook:run-cell");
-    const times = [];
-    for (const part of selector) {
-        while (!notebook.widgets[cell].node.querySelector(part))
-            await new Promise((resume) => setTimeout(resume, 2));
-        await new Promise(requestAnimationFrame);
-        times.push(performance.now() - start);
-    }
-    await finished;
-    return times;
-}"""
+# What is shown, the cell that draws the same slice with matplotlib, and the target.
+RACES = {
+    "8 x 8": ("tiny", "plt.imshow(tiny);", 1),
+    "64 x 64": ("small", "plt.imshow(small);", 1),
+    "2 x 3 x 4 x 16 x 16": ("deep", "plt.imshow(deep[0, 0, 0]);", 1),
+    "4096 x 4096": ("large", "plt.imshow(large);", 2),
+    "4M": ("vector", "plt.plot(vector);", 2),
+    "1M x 3": ("points", "plt.imshow(points, aspect='auto');", 2),
+}
+TABLES = {"1,000": "tv.show(thousand)", "10,000": "tv.show(myriad)"}
 TIME_SLICE = """async (slider, key) => {
     const view = slider.closest(".tv-inspector");
     await new Promise((resume) => setTimeout(resume, 100));
@@ -55,7 +48,7 @@ TIME_SLICE = """async (slider, key) => {
     await new Promise(requestAnimationFrame);
     return performance.now() - start;
 }"""
-PICTURE, WIDGET = ".jp-OutputArea img", ".tv-stage canvas"
+PICTURE, WIDGET, TABLE = ".jp-OutputArea img", ".tv-stage canvas", ".tv-table-bars"
 
 
 def first_frame(x):
@@ -111,38 +104,16 @@ def in_the_kernel():
 
 def in_jupyterlab():
     heading("In JupyterLab, from running the cell to the picture")
-    sizes = {"tiny": "8 x 8", "small": "64 x 64", "large": "4096 x 4096"}
-    cells = [SETUP, "tv.show(attention)"]
-    cells += [code for name in sizes for code in (f"tv.show({name})", f"plt.imshow({name});")]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        serve(Path(folder)) as server,
-        launch() as browser,
-    ):
-        notebook = Notebook(browser, server, cells)
-        notebook.run(0)
-
-        def time_cell(source, *selector):
-            notebook.cell(cell := cells.index(source))
-            return notebook.page.evaluate(TIME_CELL, [cell, selector])
-
-        first = time_cell("tv.show(tiny)", PICTURE, WIDGET)
-        report("first show of the session", f"still {first[0]:.0f} ms, widget {first[1]:.0f} ms")
-        for name, size in sizes.items():
-            rounds = [
-                time_cell(f"tv.show({name})", PICTURE, WIDGET)
-                + time_cell(f"plt.imshow({name});", PICTURE)
-                for _ in range(ROUNDS)
-            ]
-            still, widget, peer = map(statistics.median, zip(*rounds[1:], strict=True))
-            target = 2 if name == "large" else 1
-            met = "met" if peer >= target * still else "MISSED"
-            verdict = f"{peer / still:6.2f}x  target {target}x {met}"
-            report(
-                f"show, {size}",
-                f"{verdict}  (still {still:.0f} ms, widget {widget:.0f} ms, imshow {peer:.0f} ms)",
-            )
-        saved = len(json.dumps(notebook.outputs(cells.index("tv.show(large)"))))
+    cells = [cell for x, peer, _ in RACES.values() for cell in (f"tv.show({x})", peer)]
+    with lab(SETUP, "tv.show(attention)", *cells, *TABLES.values()) as notebook:
+        report("first show of the session", f"{notebook.draw('tv.show(tiny)', WIDGET):.0f} ms")
+        for name, (x, peer, target) in RACES.items():
+            ours = partial(notebook.draw, f"tv.show({x})", WIDGET)
+            duel(f"show, {name}", ours, "matplotlib", partial(notebook.draw, peer, PICTURE), target)
+        for name, cell in TABLES.items():
+            (took,) = medians(partial(notebook.draw, cell, TABLE))
+            report(f"table of {name} tensors", f"{took:.0f} ms")
+        saved = len(json.dumps(notebook.outputs(notebook.find("tv.show(large)"))))
         report("saved by 4096 x 4096", f"{saved / 1000:.0f} KB  target under 300")
 
         notebook.run(1)
@@ -154,7 +125,6 @@ def in_jupyterlab():
             "change slice, 8 x 12 x 256 x 256",
             f"{statistics.median(times):.0f} ms  target under 50",
         )
-        notebook.close()
 
 
 def main():
