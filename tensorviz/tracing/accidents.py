@@ -2,6 +2,7 @@
 
 from tensorviz.ops import meaning
 from tensorviz.ops.families import Elementwise, Family, Movement, Reduction
+from tensorviz.tracing.drafts import Draft
 from tensorviz.tracing.history import History
 from tensorviz.tracing.steps import Step
 from tensorviz.tracing.values import Value
@@ -42,11 +43,17 @@ def accidental_broadcast(steps: History, step: Step) -> str | None:
 def accidental_broadcasts(steps: History) -> list[str]:
     """Give a note for each place that seems to broadcast by accident, in the steps still held."""
     notes = {}
-    for step in steps.held():
+    for step in steps.held(_may_broadcast):
         fresh = step.place not in notes and step.phase == "forward" and not step.hidden
         if fresh and (sentence := accidental_broadcast(steps, step)):
             notes[step.place] = f"`{step.source}` ({step.place.title}): {sentence}"
     return list(notes.values())[:_MOST_REPORTED]
+
+
+def _may_broadcast(draft: Draft) -> bool:
+    _, _, first, second, *_ = draft
+    tensors = type(first) is Value and type(second) is Value and second is not draft[-1]
+    return tensors and 0 < len(first.shape) != len(second.shape) > 0
 
 
 def _unpromoted(steps: History, step: Step, value: Value) -> Value:

@@ -5,7 +5,7 @@ that the trace did not see is noticed. Views meet through their root, the array 
 memory: a write to a view makes a new value of the root, and other views are then read from that.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 from weakref import ref
@@ -19,15 +19,19 @@ from tensorviz.tracing.aliasing import Alias, Layout
 from tensorviz.tracing.copies import COPIES, Copier, matches
 from tensorviz.tracing.history import History
 from tensorviz.tracing.places import Place
-from tensorviz.tracing.steps import NO_KEYWORDS, AliasStep, HiddenStep, Step, UnseenStep
+from tensorviz.tracing.steps import NO_KEYWORDS, AliasStep, HiddenStep, Step, UnseenStep, decode
 from tensorviz.tracing.values import Recipe, Value
 
-__all__ = ["Arrays"]
+__all__ = ["Arrays", "NotNumericError"]
 
 Array = NDArray[Any]
 
 _SMALL = 2**12  # bytes: a larger array is not copied just because a part was read or written
 _LARGEST_SHARE = 1 / 4
+
+
+class NotNumericError(TypeError):
+    """An array holds strings, dates or objects, and so has no value."""
 
 
 class Arrays:
@@ -37,7 +41,7 @@ class Arrays:
         """`introduce` adds the step for an array that is met for the first time."""
         self._history = history
         self._introduce = introduce
-        self._copy = Copier(history.memory)
+        self.copier = Copier(history.memory)
         self._known: dict[int, Value] = {}
         self._largest = max(_SMALL, history.memory * _LARGEST_SHARE)
         self.small = self._largest if eager else _SMALL
@@ -48,7 +52,7 @@ class Arrays:
         value = self._known.get(id(x))
         if value is None or (live := value.live) is None or live() is not x:
             return self._meet(x, place, whole)
-        if (parent := value.parent) is not None and parent.live is None:
+        if value.parent is not None and value.parent.live is None:
             return self._meet(x, place, whole)
         if value.shape != x.shape or (value.dtype is not x.dtype and value.dtype != x.dtype):
             return self._reinterpret(x, value, place)
@@ -68,6 +72,11 @@ class Arrays:
         """Give every array that is known and still in use."""
         found = (value.live and value.live() for value in self._known.values())
         return [x for x in found if x is not None]
+
+    def values(self) -> list[Value]:
+        """Give the values of the known arrays, and of those that they view."""
+        values = list(self._known.values())
+        return values + [value.parent for value in values if value.parent]
 
     def shares_known_memory(self, x: Array) -> bool:
         return self.current(_root(x)) is not None
@@ -93,7 +102,7 @@ class Arrays:
         else:
             self._history.weight += size
             value.order = "F" if x.flags.fnc else "C"
-            value.data = self._copy(x.T if x.flags.fnc else x)
+            value.data = self.copier(x.T if x.flags.fnc else x)
         return value
 
     def capture_view(self, x: Array, source: Array, value: Value) -> Value:
@@ -107,11 +116,13 @@ class Arrays:
         if x.nbytes <= self.small:
             return self.capture(x)
         value = Value(x.shape, x.dtype)
-        value.patch = self.capture(np.asarray(x[key]))
-        keys = Step(
-            step.place, step.name, step.args, NO_KEYWORDS, step.inputs
-        )  # no outputs: no cycle
-        value.recipe = Recipe(step.inputs[0], partial(_assign, keys, value.patch), in_place=True)
+        part = x[key]
+        value.patch = (
+            self.capture(part) if isinstance(part, np.ndarray) else Value((), x.dtype, part)
+        )
+        # Not the step itself, whose output would then be in a cycle.
+        assign = partial(_assign, step.args[1], step.inputs, value.patch)
+        value.recipe = Recipe(step.inputs[0], assign, True)
         return value
 
     def bind(self, x: Array, value: Value, place: Place, written: bool = True) -> None:
@@ -156,13 +167,16 @@ class Arrays:
             self._introduce(x, whole, place)
         if not written:
             return whole
-        alias = Alias([Layout.of(root), Layout.of(x)], Layout.of(root))
+        layout = Layout.of(root)
+        alias = Alias([layout, Layout.of(x)], layout)
         after = self._copy_or_derive(root, [whole, value], alias, False)
         self._add(AliasStep(place, (whole, value), alias), root, after, written=False)
         return after
 
     def _meet(self, x: Array, place: Place, whole: bool) -> Value:
         """Give a value to an array that is new, or that views one which was written since."""
+        if not is_numeric(x.dtype):
+            raise NotNumericError
         root = _root(x)
         if root is not x and self.current(root):
             source = self.value(root, place, whole=False)
@@ -175,10 +189,11 @@ class Arrays:
         return value
 
     def _copy_or_derive(self, x: Array, parts: list[Value], alias: Alias, whole: bool) -> Value:
-        plain = all(part.dtype == x.dtype for part in parts) and alias.aligned
-        if whole or x.nbytes <= self.small or (not plain and x.nbytes <= self._largest):
+        if whole or x.nbytes <= self.small:
             return self.capture(x)
-        return _derive(x, parts, alias) if plain else Value(x.shape, x.dtype)
+        if all(part.dtype == x.dtype for part in parts) and alias.aligned:
+            return _derive(x, parts, alias)
+        return self.capture(x) if x.nbytes <= self._largest else Value(x.shape, x.dtype)
 
     def _refresh(self, x: Array, value: Value, place: Place) -> Value:
         """Read an array whose copy is missing or differs."""
@@ -207,6 +222,8 @@ class Arrays:
 
 def _root(x: Array) -> Array:
     root, base = x, x.base
+    if type(base) is np.ndarray and base.base is None and base.dtype is x.dtype:
+        return base
     while base is not None:
         if type(base).__name__ == "DummyArray":  # What `as_strided` puts between.
             base = base.base
@@ -232,6 +249,6 @@ def _carry(alias: Alias, others: list[Value], array: Array) -> Array:
     return alias.carry([array, *(other.load() for other in others)], array.dtype)
 
 
-def _assign(step: Step, patch: Value, array: Array) -> Array:
-    array[step.decode(step.args[1])] = patch.load()
+def _assign(key: Any, inputs: Sequence[Value], patch: Value, array: Array) -> Array:
+    array[decode(key, inputs)] = patch.load()
     return array

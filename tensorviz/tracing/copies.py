@@ -1,5 +1,6 @@
 """Copy large arrays cheaply, and compare an array with its copy."""
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ __all__ = ["COPIES", "Copier", "matches"]
 COPIES = (bytes, memoryview)
 
 _SLAB = 2**24
-_WORTH_A_SLAB = 2**17
+_BEFORE_SLABS = 2**20  # so that a short trace holds none
+_IN_CACHE = 2**17
+_HUGE_PAGE = 2**21
 _LINE = 64
 
 
@@ -20,26 +23,39 @@ class Copier:
     def __init__(self, memory: int) -> None:
         self._size = _SLAB if memory >= 8 * _SLAB else 0
         self._free = np.empty(0, np.uint8)
+        self._copied = 0
+        self.spare: list[NDArray[np.uint8]] = []
 
     def __call__(self, x: NDArray[Any]) -> bytes | memoryview:
         """Give the array's bytes in C order."""
         size = x.nbytes
-        if not self._size or size < _WORTH_A_SLAB:
+        self._copied += size
+        if not self._size or self._copied < _BEFORE_SLABS:
             return x.tobytes()
         if size > self._size // 4:
+            self.spare.clear()
             room = np.empty(size, np.uint8)
         else:
             if size > self._free.size:
-                self._free = np.empty(self._size, np.uint8)
+                self._free = self._slab()
             room, self._free = self._free[:size], self._free[size + -size % _LINE :]
         np.ndarray(x.shape, x.dtype, room)[...] = x
         return room.data
+
+    def _slab(self) -> NDArray[np.uint8]:
+        """Reuse a slab whose copies are gone. Freed, it would be split up for small objects."""
+        memory = self.spare.pop() if self.spare else np.empty(self._size + _HUGE_PAGE, np.uint8)
+        slab = np.frombuffer(memory.data, np.uint8, self._size, -memory.ctypes.data % _HUGE_PAGE)
+        weakref.finalize(slab, self.spare.append, memory).atexit = False
+        return slab
 
 
 def matches(copy: bytes | memoryview, x: NDArray[Any]) -> bool:
     """Tell whether an array has these very bytes, in C order."""
     if len(copy) != x.nbytes:
         return False
+    if len(copy) <= _IN_CACHE and isinstance(copy, memoryview):
+        return x.tobytes().startswith(copy)
     if isinstance(copy, memoryview) and x.itemsize in (1, 2, 4, 8):
         words = x.view(f"u{x.itemsize}")
         return bool((np.ndarray(x.shape, words.dtype, copy) == words).all())

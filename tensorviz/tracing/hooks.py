@@ -7,7 +7,7 @@ runs on another thread, behaves like the original.
 
 import operator
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -29,22 +29,13 @@ class Mark:
     keywords: Sequence[str | None] = ()
 
 
-class Hooks(threading.local):
-    listener: "Listener | None" = None
-
-    # Functions written in C, so that the op runs directly below the user's frame.
-    iadd, isub, imul, itruediv = operator.iadd, operator.isub, operator.imul, operator.itruediv
-    ifloordiv, imod, ipow = operator.ifloordiv, operator.imod, operator.ipow
-    imatmul, iand, ior, ixor = operator.imatmul, operator.iand, operator.ior, operator.ixor
-    ilshift, irshift = operator.ilshift, operator.irshift
-    setitem, setattr = operator.setitem, setattr
+class _ThreadHooks:
+    """The hooks of one thread. A thread-local's own methods and attributes are slower."""
 
     def __init__(self) -> None:
         stack: list[Any] = []
         self.push, self.pop = stack.extend, stack.pop
-
-    def __reduce__(self) -> str:
-        return "HOOKS"
+        self.listener: Listener | None = None
 
     def unary(self, mark: Mark, a: Any) -> Any:
         pending = (listener := self.listener) and listener.unary(mark, a)
@@ -107,6 +98,36 @@ class Hooks(threading.local):
     def keep_owner(self, owner: Any) -> Any:
         self.push((owner,))
         return owner
+
+
+class Hooks(threading.local):
+    """Has as its attributes the methods of the current thread's hooks."""
+
+    put: Callable[..., Any]
+    done: Callable[..., Any]
+
+    # Functions written in C, so that the op runs directly below the user's frame.
+    iadd, isub, imul, itruediv = operator.iadd, operator.isub, operator.imul, operator.itruediv
+    ifloordiv, imod, ipow = operator.ifloordiv, operator.imod, operator.ipow
+    imatmul, iand, ior, ixor = operator.imatmul, operator.iand, operator.ior, operator.ixor
+    ilshift, irshift = operator.ilshift, operator.irshift
+    setitem, setattr = operator.setitem, setattr
+
+    def __init__(self) -> None:
+        self._own = own = _ThreadHooks()
+        self.pop = own.pop
+        vars(self).update({name: getattr(own, name) for name in vars(type(own)) if name[0] != "_"})
+
+    def __reduce__(self) -> str:
+        return "HOOKS"
+
+    @property
+    def listener(self) -> "Listener | None":
+        return self._own.listener
+
+    @listener.setter
+    def listener(self, listener: "Listener | None") -> None:
+        self._own.listener = listener
 
 
 @dataclass

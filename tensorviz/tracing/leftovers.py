@@ -34,7 +34,7 @@ def leftovers(history: History) -> list[Value]:
     used: set[Value] = set()
     tested: set[Value] = set()
     ends = []
-    for step in reversed(history.held()):
+    for step in reversed(history.troubled()):
         bad = [value for value in step.outputs if not value.finite]
         for value in bad:
             # A function's variables die with it, so there a result that nothing used counts.

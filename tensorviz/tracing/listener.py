@@ -7,11 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from types import BuiltinFunctionType, FunctionType
+from types import FunctionType
 from typing import Any
 
-import numpy as np
-from numpy import ndarray
 from numpy.typing import NDArray
 
 from tensorviz.ops import Node, Op, has_rule, identify
@@ -23,11 +21,11 @@ from tensorviz.tracing.libraries import LibraryCall
 from tensorviz.tracing.operands import Operands
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.recorder import Recorder
-from tensorviz.tracing.ruled import MOST_SIMPLE_OPERANDS, RuledOps
-from tensorviz.tracing.steps import NO_KEYWORDS, Step
+from tensorviz.tracing.ruled import RuledOps
+from tensorviz.tracing.steps import NO_KEYWORDS
 from tensorviz.tracing.values import Value
 
-__all__ = ["Listener"]
+__all__ = ["Arguments", "Listener"]
 
 Arguments = tuple[Any, ...]
 
@@ -37,13 +35,6 @@ _CONSUMING = {"builtins.sum", "math.fsum", "math.prod", "numpy.fromiter"}
 _LAZY = (Iterator, ValuesView, deque)
 _LEAVES = TENSORS | {Kind.PLAIN, FLOAT}
 _PRINTING = {id(function) for function in (print, str, repr, format, str.format)}
-_COMMON = ("sum", "mean", "max", "min", "std", "var", "argmax", "any", "all", "dot", "clip", "copy")
-_SIMPLE_METHODS = {name: f"numpy.ndarray.{name}" for name in _COMMON}
-_SIMPLE_FUNCTIONS = {
-    id(function): name_of(function)
-    for name, function in vars(np).items()
-    if type(function) is np.ufunc or name in (*_COMMON, "where", "outer")
-}
 _COMPILERS = ("numba.", "tensorviz.")
 
 
@@ -57,7 +48,6 @@ class Listener:
         self._instrumenter = recorder.instrumenter
         self._arrays = recorder.arrays
         self._ruled = RuledOps(recorder)
-        self._simple = self._ruled.begin_simple
         self._exits = exits
         self._names: dict[int, tuple[Any, str, str | None]] = {}
         recorder.framework_value = self._framework_value
@@ -73,10 +63,6 @@ class Listener:
         return self.frameworks[recorder]
 
     def binary(self, mark: Mark, a: Any, b: Any) -> Any:
-        if (type(a) is ndarray or type(b) is ndarray) and (
-            step := self._simple(mark.place, mark.name, (a, b))
-        ):
-            return step
         left, right = KIND[type(a)], KIND[type(b)]
         if left in _INERT and right in _INERT:
             return self.show(*b) if type(a) is str and type(b) is tuple else None
@@ -88,12 +74,10 @@ class Listener:
             return self.show(b)
         # Nothing may hold the operands now, or NumPy could not reuse a temporary for the result.
         operands = Operands(self.recorder, mark.place)
-        return operands.step(mark.name, (operands.encode(a), operands.encode(b)), NO_KEYWORDS)
+        step = operands.step(mark.name, (operands.encode(a), operands.encode(b)), NO_KEYWORDS)
+        return partial(self._ruled.finish, step, None)
 
     def unary(self, mark: Mark, a: Any) -> Any:
-        small = type(a) is ndarray and a.nbytes <= self._arrays.small
-        if small and (step := self._simple(mark.place, mark.name, (a,))):
-            return step
         kind = KIND[type(a)]
         if kind is FRAMEWORK:
             return self._hand_over(a, mark.place, mark.name, (a,))
@@ -126,8 +110,6 @@ class Listener:
 
     def call(self, mark: Mark, function: Any, operands: Arguments) -> tuple[Any, Arguments]:
         """Also give the operands to run the call with, which differ if it iterates over them."""
-        if step := self._call_simple(mark, function, operands):
-            return step, operands
         callee, bound, preset = unbind(function)
         if type(callee) is FunctionType and self._instrumenter.instrument(callee):
             return None, operands
@@ -153,21 +135,6 @@ class Listener:
             return finish, (tapped, *operands[1:])
         return self.begin(mark.place, name, callee, bound + args, {**preset, **kwargs}), operands
 
-    def _call_simple(self, mark: Mark, function: Any, operands: Arguments) -> Step | None:
-        """Begin a call to a ufunc or a reduction without the search that others need."""
-        if type(function) is BuiltinFunctionType and type(owner := function.__self__) is ndarray:
-            name, operands = _SIMPLE_METHODS.get(function.__name__), (owner, *operands)
-        else:
-            name = _SIMPLE_FUNCTIONS.get(id(function))
-        if name is None or mark.starred or len(operands) > MOST_SIMPLE_OPERANDS:
-            return None
-        step = self._simple(mark.place, name, operands)
-        if step and (count := len(mark.keywords)):
-            keywords: Any = mark.keywords
-            step.kwargs = dict(zip(keywords, step.args[-count:], strict=True))
-            step.args = step.args[:-count]
-        return step
-
     def begin(
         self, place: Place, name: str, callee: Any, args: Arguments, kwargs: Mapping[str, Any]
     ) -> Any:
@@ -192,13 +159,7 @@ class Listener:
         return LibraryCall(self.recorder, place, name, args, kwargs)
 
     def done(self, pending: Any, result: Any) -> None:
-        if type(pending) is Step and type(result) is ndarray and result.dtype.kind == "f":
-            pending.by_name = True
-            self._ruled.add(pending, result, self._arrays.capture(result))
-        elif isinstance(pending, Step):
-            self._ruled.finish(pending, None, result)
-        else:
-            pending(result)
+        pending(result)
 
     def leave(self, mark: Mark, result: Any) -> None:
         self.left = mark.place

@@ -1,6 +1,5 @@
 """Write a call's arguments down, with an `Operand` for each tensor."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,12 +9,10 @@ from tensorviz.ops.call import Operand
 from tensorviz.tracing.kinds import KIND, Kind, is_stateless
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.recorder import Recorder
-from tensorviz.tracing.steps import NO_KEYWORDS, HiddenStep, OpaqueStep, Step
+from tensorviz.tracing.steps import NO_KEYWORDS, OPERAND, HiddenStep, OpaqueStep, Step
 from tensorviz.tracing.values import Value
 
 __all__ = ["OPERAND", "Operands"]
-
-OPERAND = functools.lru_cache(maxsize=2**10)(Operand)
 
 _DEEPEST = 64  # NumPy's limit on axes: a list nested deeper is no array, and may be cyclic
 _POINTER_BYTES = 32  # a list's slot, and the number that it keeps alive

@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorviz.core.validators import TensorValueError, Validator
 from tensorviz.tracing.arrays import Arrays
+from tensorviz.tracing.drafts import Draft
 from tensorviz.tracing.foreign import numbers_of
 from tensorviz.tracing.history import History
 from tensorviz.tracing.hooks import HOOKS
@@ -44,14 +45,14 @@ class Recorder:
         self.instrumenter = instrumenter
         self.arrays = Arrays(self.history, self.introduce, eager=bool(validators))
         self.notes: dict[str, None] = {}
-        self.running: Step | None = None  # begun and not done: to blame if an exception comes
+        self.running: Step | Draft | None = None  # to blame if an exception comes
         self.escaped: Place | None = None  # where a NaN or Inf was last saved or sent away
         self.stopped: TensorValueError | None = None
         # Weak, since nothing tells us of a call that raised, and it holds its arguments.
         self.libraries: list[weakref.ref[LibraryCall]] = []
         self.framework_value: Callable[[Any, Place], Value | None] | None = None
         self._validators = validators
-        self.scalars: dict[int, tuple[Any, Value]] = {}
+        self.scalars: dict[int, Value] = {}  # by the identity of each one's `data`
         self._foreign: dict[int, Value] = {}
 
     @property
@@ -69,7 +70,7 @@ class Recorder:
         kind = KIND[type(x)]
         if kind is Kind.SCALAR or kind is Kind.FLOAT:
             if known := self.scalars.get(id(x)):
-                return known[1]
+                return known
             if kind is Kind.FLOAT and (cmath.isfinite(x) or not self._arrived(x)):
                 return None
             value: Value = self.capture(x)
@@ -87,7 +88,7 @@ class Recorder:
         if (array := array_in(x)) is not None:
             return self.arrays.current(array)
         if known := self.scalars.get(id(x)):
-            return known[1]
+            return known
         value = self._foreign.get(id(x))
         return value if value and value.live and value.live() is x else None
 
@@ -125,7 +126,7 @@ class Recorder:
         elif kind is not Kind.PLAIN:
             # Scalars take no weak reference, so they are held until `prune` finds them unused.
             value.live = object
-            self.scalars[id(x)] = (x, value)
+            self.scalars[id(x)] = value
 
     def introduce(self, x: Any, value: Value, place: Place) -> None:
         """Add the step for a tensor that is met for the first time."""
@@ -158,18 +159,21 @@ class Recorder:
                 self.bind(x, value, step.place)
         self.settle(step)
 
-    def settle(self, step: Step) -> None:
-        """After a step is added and bound: check it, and keep within the memory."""
+    def settle(self, added: Step | Value) -> None:
+        """After a step, or a draft's result, is added and bound: check it, and keep to memory."""
         self.running = None
-        if self._validators and not step.hidden:
-            self._validate(step)
-        if self.arrays.borrowed:
-            with np.errstate(all="ignore"):
-                note_births(step)
-            self.give_back()
+        if self._validators or self.arrays.borrowed:
+            step = self.history.maker(added) if isinstance(added, Value) else added
+            assert step is not None
+            if self._validators and not step.hidden:
+                self._validate(step)
+            if self.arrays.borrowed:
+                with np.errstate(all="ignore"):
+                    note_births(step)
+                self.give_back()
         if self.history.weight > self.history.memory:
             self.prune()
-            retire(self.history)
+            retire(self.history, [*self.arrays.values(), *self._foreign.values()])
 
     def give_back(self) -> None:
         """Let go of the arrays that were too large to copy."""
@@ -180,10 +184,8 @@ class Recorder:
         """Forget the objects that the traced code has dropped."""
         self.arrays.prune()
         self._foreign = {key: value for key, value in self._foreign.items() if value.alive}
-        for key, known in list(self.scalars.items()):
-            if sys.getrefcount(known[0]) <= 2 + (known[1].data is known[0]):
-                known[1].live = None
-                del self.scalars[key]
+        for key in [key for key, value in self.scalars.items() if sys.getrefcount(value.data) <= 2]:
+            self.scalars.pop(key).live = None
 
     def _arrived(self, number: Any) -> bool:
         return not is_shared(number) and self.instrumenter.older_name(number) is not None

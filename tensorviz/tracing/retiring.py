@@ -7,15 +7,16 @@ that they made and are dropped: the line is then still known, but the path is no
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from tensorviz.core.errors import NotKeptError
 from tensorviz.ops import needs_values
 from tensorviz.ops.call import Index, Mask
-from tensorviz.tracing.history import STEP_BYTES, History, worst
+from tensorviz.tracing.history import STEP_BYTES, History
 from tensorviz.tracing.leftovers import absorbs
 from tensorviz.tracing.origin import Hop, Origin
 from tensorviz.tracing.shares import Spreader
@@ -23,21 +24,21 @@ from tensorviz.tracing.steps import Step
 from tensorviz.tracing.values import KINDS, Value, first_marked
 from tensorviz.tracing.walk import bad_source, born_at
 
-__all__ = ["measure", "note_births", "retire"]
+__all__ = ["note_births", "retire"]
 
 _WINDOW_SHARE = 0.5
 _KEPT_SHARE = 0.25
 _PINNED_SHARE = 1 / 16
 _SMALL = 256  # bytes: no larger than an outline
-_BATCHED = 2**14
-_FAST_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 
 
-def retire(history: History) -> None:
-    """Shrink the window, and what is kept of older steps, to their shares of the memory."""
+def retire(history: History, live: Iterable[Value] = ()) -> None:
+    """Shrink the window, and what is kept of older steps, to their shares of the memory.
+
+    `live` are the values that the recorder holds for the program's arrays.
+    """
     with np.errstate(all="ignore"):
-        count, window_weight = _split(history)
-        measure(history.window[:count])
+        count, window_weight, recent = _split(history)
         old = history.shift(count)
         needed = _lineage([*history.kept.values(), *old], history.start)
         history.kept = {step.serial: step for step in needed}
@@ -49,34 +50,16 @@ def retire(history: History) -> None:
                     value.handled = True
         pinned = {value for step in needed for value in step.pinned}
         used = {value for step in needed for value in _tensors(step)}
-        for value in {value for step in old for value in _tensors(step)}:
+        # Any other value of an old step is freed along with that step.
+        held = {value for step in old for value in _tensors(step)}
+        held.update(value for value in chain(used, live, recent) if value.maker < history.start)
+        for value in held:
             value.recipe = None
             if value.seen < history.start and value not in pinned and value.weight > _SMALL:
                 value.release(outline=value in used)
             elif type(value.data) is memoryview:  # It must not keep its whole slab alive.
                 value.data = bytes(value.data)
         history.weight = window_weight + _collapse(history)
-
-
-def measure(steps: Sequence[Step]) -> None:
-    """Find the peaks of the steps' outputs, the small ones many at a time."""
-    values = [value for step in steps for value in step.outputs if value._peak is None]
-    for dtype in _FAST_TYPES:
-        small = [
-            v for v in values if v.dtype is dtype and type(v.data) is bytes and v.data
-            if len(v.data) <= _BATCHED
-        ]  # fmt: skip
-        for start in range(0, len(small), 256):
-            batch = [value.data for value in small[start : start + 256]]
-            starts = np.cumsum([0, *map(len, batch[:-1])]) // dtype.itemsize
-            peaks = np.maximum.reduceat(np.abs(np.frombuffer(b"".join(batch), dtype)), starts)
-            for value, peak in zip(small[start : start + 256], peaks.tolist(), strict=True):
-                value._peak = peak
-    for step in steps:
-        for value in step.outputs:
-            if value.data is None and value._peak is None:
-                parts = [step.inputs[0], value.patch] if value.patch else step.inputs
-                value.bound = worst(parts)
 
 
 def note_births(step: Step) -> bool:
@@ -103,19 +86,22 @@ def _likely_births(step: Step, tensor: Value, kind: str) -> set[Index]:
     return {first, first_marked(bad) or first}
 
 
-def _split(history: History) -> tuple[int, int]:
-    """Give the number of steps to retire, and the weight of the rest."""
+def _split(history: History) -> tuple[int, int, set[Value]]:
+    """Give the number of steps to retire, and the weight and the values of the rest."""
     weight, counted = 0, set[Value]()
-    for count in range(len(history.window), 0, -1):
+    room, count = history.memory * _WINDOW_SHARE, len(history.entries)
+    for entry in reversed(history.entries):
         more = STEP_BYTES
-        for value in _tensors(history.window[count - 1]):
-            if value not in counted:
-                counted.add(value)
-                more += value.weight
-        if weight + more > history.memory * _WINDOW_SHARE:
-            return count, weight
+        for x in entry if type(entry) is tuple else _tensors(entry):
+            if isinstance(x, Value) and x not in counted:
+                counted.add(x)
+                more += x.weight
+                x.seen = max(x.seen, history.start + count - 1)  # A draft has yet to say so.
+        if weight + more > room:
+            break
         weight += more
-    return 0, weight
+        count -= 1
+    return count, weight, counted
 
 
 def _lineage(steps: list[Step], start: int) -> list[Step]:

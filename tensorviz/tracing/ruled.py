@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
 from numpy.typing import NDArray
 
 from tensorviz.core.dtypes import is_numeric
 from tensorviz.ops import meaning
+from tensorviz.tracing.drafts import VIEWING
 from tensorviz.tracing.frameworks import Finish
 from tensorviz.tracing.kinds import KIND, TENSORS, Kind, array_in
 from tensorviz.tracing.operands import OPERAND, Operands
@@ -19,42 +19,15 @@ from tensorviz.tracing.recorder import Recorder, is_shared
 from tensorviz.tracing.steps import NO_KEYWORDS, HiddenStep, Step
 from tensorviz.tracing.values import Value
 
-__all__ = ["MOST_SIMPLE_OPERANDS", "VIEWING", "RuledOps"]
+__all__ = ["RuledOps"]
 
-MOST_SIMPLE_OPERANDS = 8
-# These may only view their first operand, so a large one is not read for them.
-VIEWING = {"numpy.getitem"} | {
-    f"numpy.{owner}{name}"
-    for owner in ("", "ndarray.")
-    for name in ("T", "mT", "reshape", "ravel", "transpose", "swapaxes", "squeeze", "item")
-}
 _FEW = 256
-_CONSTANTS = frozenset({int, bool, type(None)})
-_OPERANDS = [OPERAND(position) for position in range(MOST_SIMPLE_OPERANDS)]
 
 
 class RuledOps:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._arrays = recorder.arrays
-        self._value = recorder.arrays.value
-        self._scalars = recorder.scalars
-
-    def begin_simple(self, place: Place, name: str, operands: tuple[Any, ...]) -> Step | None:
-        """Begin an op on nothing but arrays and constants, as most are, or give `None`."""
-        inputs: list[Value] = []
-        args: list[Any] = []
-        for x in operands:
-            cls = type(x)
-            if cls is ndarray and x.dtype.kind in "fiub":
-                args.append(_OPERANDS[len(inputs)])
-                inputs.append(self._value(x, place))
-            elif cls in _CONSTANTS or (cls is float and x - x == 0 and id(x) not in self._scalars):
-                args.append(x)
-            else:
-                return None
-        step = self._recorder.running = Step(place, name, tuple(args), NO_KEYWORDS, inputs)
-        return step
 
     def begin(
         self, place: Place, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
@@ -75,7 +48,7 @@ class RuledOps:
         operands = Operands(self._recorder, place)
         args = (operands.encode(array, whole=False), operands.encode(key), operands.encode(value))
         step = operands.step("numpy.setitem", args, NO_KEYWORDS)
-        return partial(self._finish_assignment, step, array, key)
+        return partial(self.finish_assignment, step, array, key)
 
     def begin_consuming(
         self, place: Place, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
@@ -122,13 +95,13 @@ class RuledOps:
         if (array := array_in(result)) is None:
             self.finish(step, None, result)
         else:
-            self.add(step, array, self._arrays.capture_view(array, source, step.inputs[0]))
+            self._add(step, array, self._arrays.capture_view(array, source, step.inputs[0]))
 
-    def _finish_assignment(self, step: Step, array: NDArray[Any], key: Any, result: None) -> None:
+    def finish_assignment(self, step: Step, array: NDArray[Any], key: Any, result: None) -> None:
         step.by_name = True
-        self.add(step, array, self._arrays.capture_write(array, step, key))
+        self._add(step, array, self._arrays.capture_write(array, step, key))
 
-    def add(self, step: Step, array: NDArray[Any], value: Value) -> None:
+    def _add(self, step: Step, array: NDArray[Any], value: Value) -> None:
         """Finish a step whose one output is an array."""
         step.outputs = (value,)
         self._recorder.history.add(step)

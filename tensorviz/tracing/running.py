@@ -17,13 +17,14 @@ from tensorviz.core.leaves import leaves
 from tensorviz.core.probes import any_of
 from tensorviz.core.validators import Validator
 from tensorviz.tracing.compiling import compile_module
+from tensorviz.tracing.drafts import step_of
 from tensorviz.tracing.frameworks import RECORDERS
 from tensorviz.tracing.hooks import HOOKS, Mark
 from tensorviz.tracing.instrumenting import Instrumenter
 from tensorviz.tracing.kinds import KIND, Kind
-from tensorviz.tracing.listener import Listener
 from tensorviz.tracing.operands import Operands
 from tensorviz.tracing.places import Place, UserCode, place_of
+from tensorviz.tracing.quick import QuickListener
 from tensorviz.tracing.recorder import Recorder
 from tensorviz.tracing.steps import Step
 from tensorviz.tracing.trace import Trace
@@ -113,7 +114,7 @@ class Run:
         self._instrumenter = Instrumenter(self.user_code)
         self._recorder = Recorder(int(min(memory, sys.maxsize)), checks, self._instrumenter)
         self._exits = contextlib.ExitStack()
-        self._listener = Listener(self._recorder, self._exits)
+        self._listener = QuickListener(self._recorder, self._exits)
 
     def call(
         self, fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], place: Place
@@ -199,6 +200,7 @@ class Run:
         HOOKS.listener = None
         recorder.prune()
         recorder.give_back()
+        recorder.arrays.copier.spare.clear()
         for framework in self._listener.frameworks.values():
             framework.finish()
         notes = list(recorder.notes)
@@ -227,7 +229,8 @@ class Run:
 
     def _failed(self, error: BaseException, place: Place) -> Step | None:
         """Give the op that was running, if it is the traced call or the error passed its line."""
-        step = self._recorder.running
+        running = self._recorder.running
+        step = step_of(running) if isinstance(running, tuple) else running
         frames = traceback.walk_tb(error.__traceback__)
         lines = {(frame.f_code.co_filename, line) for frame, line in frames}
         if step and (step.place is place or (step.file, step.line) in lines):

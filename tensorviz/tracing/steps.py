@@ -1,5 +1,6 @@
 """One op of a traced run, and the bookkeeping steps that keep the thread between ops."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -15,6 +16,7 @@ from tensorviz.tracing.values import Value
 
 __all__ = [
     "NO_KEYWORDS",
+    "OPERAND",
     "AliasStep",
     "HiddenStep",
     "InputStep",
@@ -22,9 +24,11 @@ __all__ = [
     "Step",
     "UnseenStep",
     "check_index",
+    "decode",
 ]
 
 NO_KEYWORDS: Mapping[str, Any] = MappingProxyType({})
+OPERAND = functools.lru_cache(maxsize=2**10)(Operand)
 
 
 def check_index(index: Any, shape: tuple[int, ...]) -> Index:
@@ -36,6 +40,17 @@ def check_index(index: Any, shape: tuple[int, ...]) -> Index:
     if len(given) != len(shape) or any(not -n <= i < n for i, n in zip(given, shape, strict=True)):
         raise BadIndexError(f"There is no element {given} in a tensor of shape {shape}.")
     return tuple(i % n for i, n in zip(given, shape, strict=True))
+
+
+def decode(argument: Any, inputs: Sequence[Value]) -> Any:
+    """Give an argument with the values in place of its operands."""
+    if isinstance(argument, Operand):
+        return inputs[argument.position].load()[()]
+    if isinstance(argument, slice):
+        return slice(*decode((argument.start, argument.stop, argument.step), inputs))
+    if isinstance(argument, tuple | list):
+        return type(argument)([decode(item, inputs) for item in argument])
+    return argument
 
 
 class Step:
@@ -131,13 +146,7 @@ class Step:
 
     def decode(self, argument: Any) -> Any:
         """Give one of the step's arguments with the values in place of its operands."""
-        if isinstance(argument, Operand):
-            return self.inputs[argument.position].load()[()]
-        if isinstance(argument, slice):
-            return slice(*self.decode((argument.start, argument.stop, argument.step)))
-        if isinstance(argument, tuple | list):
-            return type(argument)(map(self.decode, argument))
-        return argument
+        return decode(argument, self.inputs)
 
     def diagnose(self, index: Index, output: int = 0) -> Diagnosis:
         """Say why a NaN or Inf was born at one element."""

@@ -17,7 +17,6 @@ from tensorviz.tracing.accidents import accidental_broadcasts
 from tensorviz.tracing.history import History
 from tensorviz.tracing.leftovers import is_excused, leftovers
 from tensorviz.tracing.origin import Hop, Origin
-from tensorviz.tracing.retiring import measure
 from tensorviz.tracing.shares import Label, Shares, Spreader
 from tensorviz.tracing.steps import Step, check_index
 from tensorviz.tracing.values import KINDS, Value, first_marked
@@ -108,7 +107,7 @@ class Trace:
     @cached_property
     def ends(self) -> Sequence[Value]:
         """The tensors that the verdict is about: the result's, or the bad ones left behind."""
-        measure(self.steps.window)
+        self.steps.measure()
         return self._results or leftovers(self.steps)
 
     @property
@@ -118,7 +117,7 @@ class Trace:
         count = len(self.steps)
         text = f"No NaN or Inf {subject} after {count:,} step{'s' * (count != 1)}."
         # `argmax` of a broken model gives finite numbers, and an all-clear would mislead.
-        for step in reversed(self.steps.held()):
+        for step in reversed(self.steps.troubled()):
             lost = not step.hidden and meaning(step.name) in ("argmax", "argmin", "argsort", "topk")
             if lost and any(math.isnan(value.peak) and not value.hollow for value in step.inputs):
                 return f"{text} But `{step.source}` ({step.place.title}) was given a NaN to rank."
@@ -173,11 +172,11 @@ class Trace:
         self, origin: Origin | None, shares: dict[Value, Shares] | None = None
     ) -> Origin | None:
         """Doubt an origin that had rivals at an op whose rule cannot tell which got through."""
-        generous = (
-            [hop.step for hop in origin.path[:-1] if is_generous(hop.step.name)] if origin else []
-        )
-        if origin is None or not generous:
+        crossed = [hop.step for hop in origin.path[:-1]] if origin else []
+        names = set(filter(is_generous, {step.name for step in crossed}))
+        if origin is None or not names:
             return origin
+        generous = [step for step in crossed if step.name in names]
         shares = shares or self._spread(
             [v for step in generous for v in step.inputs if not v.finite]
         )
@@ -193,7 +192,7 @@ class Trace:
         """Carry births forward through the steps that lead to these tensors."""
         wanted = set(ends)
         lineage = []
-        for step in reversed(self.steps.held()):
+        for step in reversed(self.steps.troubled() if ends else []):
             if not wanted.isdisjoint(step.outputs):
                 lineage.append(step)
                 wanted.update(value for value in step.inputs if not math.isfinite(value.peak))

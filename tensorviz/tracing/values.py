@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 __all__ = ["KINDS", "Bits", "Recipe", "Value", "first_marked", "is_kind", "kind_of"]
 
 KINDS = ("nan", "inf")
+_NUMBERS = (float, np.float32, np.integer, np.bool_)
 _WORTH_COMPRESSING = 2**10
 _MOST_REPLAYED_ELEMENTS = 2**30
 
@@ -110,6 +111,8 @@ class Value:
         self.shape = shape
         self.dtype = dtype
         self.data = data
+        # Python finds these faster on the object than on its class.
+        self.parent = self._peak = self._outline = None
 
     @property
     def ndim(self) -> int:
@@ -126,8 +129,8 @@ class Value:
     @property
     def weight(self) -> int:
         """The bytes that it costs the trace."""
-        outline = sum(bits.nbytes for bits in self._outline.values()) if self._outline else 0
-        return outline + (len(self.data) if type(self.data) in COPIES else 0)
+        size = len(self.data) if type(self.data) in COPIES else 0
+        return size + sum(bits.nbytes for bits in self._outline.values()) if self._outline else size
 
     @property
     def alive(self) -> bool:
@@ -228,7 +231,7 @@ class Value:
         return np.asarray(self.data, self.dtype).view()
 
     def _measure(self) -> float:
-        return abs(float(self.data)) if isinstance(self.data, float) else peak(self._read())
+        return abs(float(self.data)) if isinstance(self.data, _NUMBERS) else peak(self._read())
 
     def _replay(self) -> NDArray[Any]:
         recipes: list[Recipe] = []

@@ -45,7 +45,7 @@ def walk(
     origin = None
     while step := history.maker(tensor):
         hops.append(Hop(step, tensor, index, element))
-        if steer is None and (passed := _in_line(step, tensor, index)):
+        if passed := _untouched(step, index) or (not steer and _in_line(step, tensor, index)):
             tensor = passed
             continue
         relation = step.known_relation(_position(step, tensor))
@@ -61,6 +61,19 @@ def walk(
     origin = origin or _inherited(tensor, index, hops, kind, steer)
     path = [hop for hop in hops if not hop.step.hidden and hop.step is not origin.step]
     return dataclasses.replace(origin, path=(*path, origin.birth), doubts=(*doubts, *origin.doubts))
+
+
+def _untouched(step: Step, index: Index) -> Value | None:
+    """Spare the rules where a loop that fills a large array assigned some other element."""
+    if step.name != "numpy.setitem" or type(step) is not Step or not step.inputs[0].hollow:
+        return None
+    key = step.args[1] if type(step.args[1]) is tuple else step.args[1:2]
+    for entry, position, length in zip(key, index, step.inputs[0].shape, strict=False):
+        if type(entry) is not int:
+            break
+        if entry % length != position:
+            return step.inputs[0]
+    return None
 
 
 def _in_line(step: Step, tensor: Value, index: Index) -> Value | None:
