@@ -31,58 +31,12 @@ def convolve(layout, **options):
     return lambda x, w: lax.conv_general_dilated(x, w, dimension_numbers=layout, **options)
 
 
-UNARY = [
-    "neg",
-    "abs",
-    "sign",
-    "floor",
-    "ceil",
-    "round",
-    "square",
-    "sqrt",
-    "rsqrt",
-    "cbrt",
-    "exp",
-    "exp2",
-    "expm1",
-    "log",
-    "log1p",
-    "logistic",
-    "sin",
-    "cos",
-    "tan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "asin",
-    "acos",
-    "atan",
-    "asinh",
-    "atanh",
-    "erf",
-    "erfc",
-    "erf_inv",
-    "lgamma",
-    "digamma",
-    "bessel_i0e",
-    "bessel_i1e",
-]
-BINARY = [
-    "add",
-    "sub",
-    "mul",
-    "div",
-    "rem",
-    "pow",
-    "atan2",
-    "max",
-    "min",
-    "nextafter",
-    "igamma",
-    "igammac",
-    "igamma_grad_a",
-    "complex",
-]
+UNARY = """
+    neg abs sign floor ceil round square sqrt rsqrt cbrt exp exp2 expm1 log log1p logistic sin cos
+    tan sinh cosh tanh asin acos atan asinh atanh erf erfc erf_inv lgamma digamma bessel_i0e
+    bessel_i1e
+"""
+BINARY = "add sub mul div rem pow atan2 max min nextafter igamma igammac igamma_grad_a complex"
 # The primitives that JAX gained after 0.10, by their number of operands.
 LATER = {
     1: "log2 log2p1 exp2m1 sinpi cospi tanpi asinpi acospi atanpi one_minus_square",
@@ -91,8 +45,8 @@ LATER = {
 }
 ROWS = np.array([2, 0, 7, 2])
 PROGRAMS = {
-    "unary": (lambda x: [getattr(lax, name)(x) for name in UNARY], some(2)),
-    "binary": (lambda x, y: [getattr(lax, n)(x, y) for n in BINARY], some(2), some(2)),
+    "unary": (lambda x: [getattr(lax, name)(x) for name in UNARY.split()], some(2)),
+    "binary": (lambda x, y: [getattr(lax, n)(x, y) for n in BINARY.split()], some(2), some(2)),
     "later": (
         lambda *xs: [
             lax.polynomial(xs[0], xs[1:]) if hasattr(lax, "polynomial") else -xs[0],
@@ -176,6 +130,20 @@ PROGRAMS = {
     "pools": (
         lambda x: (pool(lax.add, 0.0, x), pool(lax.max, -np.inf, x), pool(lax.min, np.inf, x)),
         some(1, 3, 3),
+    ),
+    "reductions of the user's": (
+        lambda x, start: (
+            lax.reduce(x, start, lambda a, b: jnp.abs(a) + b, (0, 2)),
+            pool(lambda a, b: jnp.abs(a) + b, start, x),
+        ),
+        some(1, 3, 3),
+        some(),
+    ),
+    "uniform": (lambda low, high: lax.rng_uniform(low, high, (2,)), some(), some() + 1),
+    "symmetric product": (
+        lambda a, c: lax.linalg.symmetric_product(a, c, beta=2.0),
+        some(2, 3),
+        some(2, 2),
     ),
     "convolution": (
         convolve(None, window_strides=(2,), padding=[(0, 0)], rhs_dilation=(2,)),

@@ -114,6 +114,18 @@ def test_nnx_leaves_its_nan_in_the_model(nnx):
     assert marked(tv.trace(step, model, optimiser, jnp.ones((2, 2))).origin()) == "born"
 
 
+def test_an_nnx_model_in_a_result_is_searched(nnx):
+    model = nnx.Linear(2, 2, rngs=nnx.Rngs(0))
+
+    def run():
+        model.bias[...] = jnp.log(model.bias - 1)  # born
+        return jnp.zeros(()), model
+
+    trace = tv.trace(run)
+    assert_born(trace.origin(), "log", (0,))
+    assert_born(trace.origin(model.bias, 1), "log", (1,))
+
+
 def test_an_nnx_model_made_in_a_trace_can_be_changed_after_it(nnx):
     model = tv.trace(lambda: nnx.Linear(2, 2, rngs=nnx.Rngs(0))).result
     model.bias[...] = jnp.ones(2)

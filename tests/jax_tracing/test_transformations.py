@@ -130,7 +130,7 @@ def test_nested_loops_name_both_turns():
 
     origin = tv.trace(lax.while_loop, lambda s: s[0] < 3, outer, (0, 100.0)).origin()
     assert_born(origin, "log", ())
-    assert "turn 1 of 2 of the scan (index 0), within turn 3 of the while_loop" in str(origin)
+    assert "2 of the fori_loop (index 0), within turn 3 of the while_loop" in str(origin)
 
 
 def test_gradient_through_scan():

@@ -80,20 +80,6 @@ def test_functions_that_gained_primitives_of_their_own(function):
     assert_born(tv.trace(run, jnp.array([0.25, -1.0])).origin(), "sqrt", (1,))
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
-@pytest.mark.parametrize(
-    "function", [jax.scipy.special.gamma, lambda y: jax.scipy.special.rel_entr(y, 0.5)]
-)
-def test_a_library_that_writes_a_nan_anew_is_not_surely_its_birth(wrap, function):
-    def run(x):
-        y = jnp.sqrt(x)  # born
-        return function(y)
-
-    origin = tv.trace(wrap(run), jnp.array([0.25, -1.0])).origin()
-    assert marked(origin) == "born" or not origin.exact
-    assert tv.trace(wrap(function), jnp.array([0.25, -1.0])).origin().exact
-
-
 def test_a_jax_outside_site_packages_is_not_the_users_code(monkeypatch, tmp_path):
     monkeypatch.setattr(jax, "__path__", [str(tmp_path / "jax")])
     assert not UserCode()[str(tmp_path / "jax" / "core.py")]

@@ -7,16 +7,52 @@ import numpy as np
 
 from tensorviz.ops.families import Contraction, Lanes, Reduction, Scan
 from tensorviz.ops.naming import primitive
-from tensorviz.ops.site import Site
+from tensorviz.ops.site import Site, Unsure
 from tensorviz.ops.wiring import Wiring
 
-__all__: list[str] = []
+__all__ = ["plain_reduction"]
+
+# Each of these passes a NaN on from any operand.
+_PASSING = {
+    "add",
+    "sub",
+    "mul",
+    "max",
+    "min",
+    "abs",
+    "neg",
+    "exp",
+    "log",
+    "log1p",
+    "sqrt",
+    "square",
+}
+
+
+def plain_reduction(operands: Sequence[Any], jaxpr: Any) -> Sequence[Any]:
+    """Give the tensor and the starting value of a user's reduction that cannot drop an element."""
+    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+    needed = set(map(id, jaxpr.outvars))
+    for equation in reversed(jaxpr.eqns):
+        if equation.primitive.name in _PASSING and id(equation.outvars[0]) in needed:
+            needed.update(map(id, equation.invars))
+    if len(operands) != 2 or not needed.issuperset(map(id, jaxpr.invars)):
+        raise Unsure("The reduction may choose among its elements.")
+    return operands
 
 
 @primitive("reduce_sum:sum reduce_prod:prod reduce_max:max reduce_min:min")
 @primitive("reduce_and:all reduce_or:any reduce_xor argmax argmin", knows="index_dtype")
 def _reduce(site: Site, x: Any, *, axes: Sequence[int], **_: Any) -> Wiring:
     return site.wire(Reduction(site.shape_of(x), tuple(axes)), x)
+
+
+@primitive("reduce", knows="computation")
+def _reduce_by(
+    site: Site, *operands: Any, dimensions: Sequence[int], jaxpr: Any, **_: Any
+) -> Wiring:
+    x, start = plain_reduction(operands, jaxpr)
+    return site.wire(Reduction(site.shape_of(x), tuple(dimensions)), x) | site.elementwise(start)
 
 
 @primitive("cumsum cumprod cummax cummin cumlogsumexp:logaddexp")

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.families import Composed, Labelled, Masked, Scan, Shape
+from tensorviz.ops.families import Composed, Contraction, Labelled, Masked, Scan, Shape
 from tensorviz.ops.naming import primitive
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
@@ -51,6 +51,12 @@ def _from_triangle(site: Site, a: Any, *, lower: bool = True, **_: Any) -> Wirin
     wiring = site.wire(Masked(_per_matrix(site, a), [_triangle(site, a, lower)]), a)
     # The kernel works in place, and may leave the other triangle as it was.
     return wiring | site.elementwise(a) if site.shape == site.shape_of(a) else wiring
+
+
+@primitive("symmetric_product", knows="alpha beta")
+def _gram(site: Site, a: Any, c: Any, **_: Any) -> Wiring:
+    product = Contraction("...ik,...jk->...ij", [site.shape_of(a)] * 2)
+    return site.wire(product, a, a) | site.elementwise(c)
 
 
 @primitive("triangular_solve", knows="left_side lower transpose_a conjugate_a unit_diagonal")

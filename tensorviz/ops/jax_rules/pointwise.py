@@ -1,13 +1,19 @@
 """Primitives that work element by element, and those that make a tensor from nothing."""
 
+import cmath
+from collections.abc import Sequence
 from typing import Any
 
+from tensorviz.ops.call import Operand
 from tensorviz.ops.families import Composed, Elementwise, Family, Masked
 from tensorviz.ops.naming import primitive
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
-__all__: list[str] = []
+__all__ = ["FILLING"]
+
+# These make a tensor of a constant.
+FILLING = frozenset({"jax.broadcast_in_dim", "jax.convert_element_type", "jax.stage", "jax.copy"})
 
 _ELEMENTWISE = """
     add add_any:add sub:subtract mul:multiply div:divide rem:fmod pow:power neg:negative
@@ -50,6 +56,11 @@ def _gamma(site: Site, key: Any, shape: Any, **_: Any) -> Wiring:
     return site.elementwise(shape)
 
 
+@primitive("rng_uniform", knows="shape")
+def _uniform(site: Site, low: Any, high: Any, **_: Any) -> Wiring:
+    return site.elementwise(low, high)
+
+
 @primitive("device_put:copy optimization_barrier:copy", knows="devices srcs copy_semantics")
 def _each_its_own(site: Site, *operands: Any, **_: Any) -> Wiring:
     return site.elementwise(operands[site.output])
@@ -57,18 +68,17 @@ def _each_its_own(site: Site, *operands: Any, **_: Any) -> Wiring:
 
 @primitive("select_n:where")
 def _select(
-    site: Site, which: Any, *cases: Any, tested: tuple[Any, Family] | None = None
+    site: Site, which: Any, *cases: Any, tested: Sequence[tuple[Any, Family]] = ()
 ) -> Wiring:
-    """`tested` is a tensor whose NaNs decided `which`, and how. They feed a NaN that it picks."""
+    """`tested` has the tensors whose NaNs decided `which`, and how. They feed a written case."""
     choice = site.array(which)
     gates = [choice == number for number in range(len(cases))]
     wiring = site.elementwise(*cases, gates=gates)
-    if tested is not None:
-        x, deciding = tested
+    for x, deciding in tested:
         spread = Composed(Elementwise([deciding.shape], site.shape), [deciding])
         for case, gate in zip(cases, gates, strict=True):
-            if case != case:
-                wiring |= site.wire(Masked(spread, output=gate), x)
+            if not isinstance(case, Operand) and not cmath.isfinite(case):
+                wiring |= site.wire(Masked(spread, [site.where(x, "nan")], gate), x)
     return wiring
 
 

@@ -18,6 +18,7 @@ from tensorviz.ops.families import (
     Transpose,
     Windows,
 )
+from tensorviz.ops.jax_rules.lanes import plain_reduction
 from tensorviz.ops.naming import primitive
 from tensorviz.ops.site import Site, Unsure
 from tensorviz.ops.wiring import Wiring
@@ -76,7 +77,10 @@ def _convolve(site: Site, x: Any, w: Any, **options: Any) -> Wiring:
 
 
 @primitive("reduce_window_sum:sum reduce_window_max:max_pool reduce_window_min:min", knows=_POOLING)
-def _pool(site: Site, x: Any, **options: Any) -> Wiring:
+@primitive("reduce_window", knows=f"{_POOLING} jaxpr consts")
+def _pool(site: Site, x: Any, *start: Any, **options: Any) -> Wiring:
+    if start:
+        plain_reduction((x, *start), options["jaxpr"])
     windows = Windows(
         site.shape_of(x),
         site.shape,
@@ -86,7 +90,7 @@ def _pool(site: Site, x: Any, **options: Any) -> Wiring:
         options["window_dilation"],
         spread=options["base_dilation"],
     )
-    return site.wire(windows, x)
+    return site.wire(windows, x) | site.elementwise(*start) if start else site.wire(windows, x)
 
 
 def _winners(x: NDArray[Any], options: dict[str, Any]) -> NDArray[np.int64]:

@@ -8,8 +8,9 @@ from typing import Any
 from weakref import ref
 
 import numpy as np
-from jax._src import xla_bridge
 from jax._src.array import ArrayImpl
+from jax._src.xla_bridge import backends_are_initialized
+from jax.extend.backend import backends
 
 from tensorviz.core.dtypes import is_numeric
 from tensorviz.tracing.jax.crossing import Crossings
@@ -27,7 +28,7 @@ _FEWEST_PRUNED = 2**12
 
 def _live_arrays() -> list[Any]:
     """Asking a backend would start it, which code that never uses JAX must not pay for."""
-    started = xla_bridge.backends().values() if xla_bridge.backends_are_initialized() else ()
+    started = backends().values() if backends_are_initialized() else ()
     return [x for backend in started for x in backend.live_arrays()]
 
 

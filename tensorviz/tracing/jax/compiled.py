@@ -124,9 +124,7 @@ class CompiledCalls:
             value.refill(traced)
         copy = CompiledStep(site.place, traced)
         copy.outputs, copy.by_name = (value,), True
-        self._recorder.history.add(copy)
-        self._arrays.bind(x, value)
-        self._recorder.settle(copy)
+        self._primitives.add(copy, [x])
         return [] if same else [(value, traced)]
 
     def _forget_donated(self, args: Sequence[Any], params: Params) -> None:

@@ -118,7 +118,7 @@ class Interpreter:
         outer = self._primitives.turn
         for done in range(length):
             index = length - 1 - done if reverse else done
-            self._primitives.turn = ("scan", done, length, index, outer)
+            self._primitives.turn = (_named(site, "scan"), done, length, index, outer)
             rows = [self._row(x, index, site) for x in xs]
             results = self._call(jaxpr, [*constants, *carry, *rows], site)
             carry = list(results[:carried])
@@ -155,7 +155,7 @@ class Interpreter:
         testing, fixed = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
         carry, outer = args[fixed:], self._primitives.turn
         for done in count():
-            self._primitives.turn = ("while_loop", done, None, None, outer)
+            self._primitives.turn = (_named(site, "while_loop"), done, None, None, outer)
             (going,) = self._call(params["cond_jaxpr"], [*args[:testing], *carry], site)
             if not np.asarray(going).any():
                 break
@@ -178,6 +178,10 @@ class Interpreter:
         start = const_lengths.matvec + const_lengths.vecmat
         constants = args[start : start + const_lengths.solve]
         return self._call(jaxprs.solve, [*constants, *args[sum(const_lengths) :]], site)
+
+
+def _named(site: Site, loop: str) -> str:
+    return site.within if site.within in ("fori_loop", "map") else loop
 
 
 @jax.jit  # type: ignore[untyped-decorator]

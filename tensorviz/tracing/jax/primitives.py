@@ -10,7 +10,7 @@ from jax.extend.core import jaxprs_in_params
 from tensorviz.ops import has_rule
 from tensorviz.tracing.jax.arrays import ARRAY, JaxArrays
 from tensorviz.tracing.jax.attempts import Attempt
-from tensorviz.tracing.jax.rewriting import Rewrites
+from tensorviz.tracing.jax.comparing import Comparisons
 from tensorviz.tracing.jax.selecting import Selections
 from tensorviz.tracing.jax.sites import Site
 from tensorviz.tracing.jax.steps import PrimitiveStep, Turn
@@ -29,8 +29,8 @@ class Primitives:
         self.turn: Turn | None = None
         self._recorder = recorder
         self._arrays = arrays
-        self._selections = Selections()
-        self._rewrites = Rewrites()
+        self._comparisons = Comparisons()
+        self._selections = Selections(self._comparisons)
 
     def run(
         self,
@@ -64,11 +64,7 @@ class Primitives:
         if name == "jax.ne" and args[0] is args[1]:
             name, args = "jax.isnan", args[:1]
         operands = [operand(x, place, literals) for x in args]
-        if name == "jax.select_n" and (test := self._selections.simplify(operands, place)):
-            position = sum(isinstance(x, Value) for x in operands)
-            params, extra = {"tested": (OPERAND(position), test[1])}, [test[0]]
-        else:
-            extra = []
+        tests = self._selections.simplify(operands, place) if name == "jax.select_n" else ()
         inputs: list[Value] = []
         doubt = None
         for number, x in enumerate(operands):
@@ -77,7 +73,12 @@ class Primitives:
                 inputs.append(x)
             elif x is None and isinstance(args[number], jax.Ref):
                 doubt = "it may already have been in the Ref, whose writes are not followed"
-        step = PrimitiveStep(site, self.turn, name, tuple(operands), params, inputs + extra)
+        if tests:
+            params = {
+                "tested": [(OPERAND(n), how) for n, (_, how) in enumerate(tests, len(inputs))]
+            }
+            inputs += [x for x, _ in tests]
+        step = PrimitiveStep(site, self.turn, name, tuple(operands), params, inputs)
         if not has_rule(name) and any(jaxprs_in_params(params)):
             doubt = "it was born somewhere inside this call, whose ops could not be run one by one"
         if name == "jax.bitcast_convert_type":
@@ -90,7 +91,7 @@ class Primitives:
 
     def finish(self, step: Step, results: Sequence[Any]) -> None:
         """Record a step. One that gives only keys or tokens is left out."""
-        arrays, recorder = self._arrays, self._recorder
+        arrays = self._arrays
         made = [x for x in results if type(x) is ARRAY or isinstance(x, np.ndarray)]
         if len(made) == len(results) == 1 and arrays.current(made[0]):
             made = []  # It gave its operand back.
@@ -100,9 +101,15 @@ class Primitives:
                 step.name = f"jax.partial.{step.op}"
             elif not step.inputs and step.name in _STAGING and not step.outputs[0].shape:
                 step.hidden = True
-            recorder.history.add(step)
-            for x, value in zip(made, step.outputs, strict=True):
-                arrays.bind(x, value)
-            self._selections.note(step)
-            self._rewrites.note(step)
-        recorder.settle(step)
+            self.add(step, made)
+        else:
+            self._recorder.settle(step)
+
+    def add(self, step: Step, results: Sequence[Any]) -> None:
+        """Record a step whose outputs are already the values of these arrays."""
+        self._comparisons.note(step)
+        self._recorder.history.add(step)
+        for x, value in zip(results, step.outputs, strict=True):
+            self._arrays.bind(x, value)
+        self._selections.note(step)
+        self._recorder.settle(step)

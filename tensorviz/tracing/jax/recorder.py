@@ -11,8 +11,10 @@ from functools import partial
 from typing import Any
 
 import jax
-from jax._src import core
+from jax._src.core import EvalTrace, eval_trace, trace_ctx
+from jax.core import Tracer, eval_context
 from jax.extend import source_info_util
+from jax.extend.core import get_opaque_trace_state, set_current_trace
 
 import tensorviz.ops.jax_rules  # noqa: F401 (registers the rules)
 from tensorviz.tracing.callees import name_of, unbind
@@ -25,7 +27,7 @@ from tensorviz.tracing.jax.crossing import is_jax
 from tensorviz.tracing.jax.opening import opens
 from tensorviz.tracing.jax.primitives import Primitives
 from tensorviz.tracing.jax.shortcuts import Shortcuts
-from tensorviz.tracing.jax.sites import Mode, Site, Sites
+from tensorviz.tracing.jax.sites import Mode, Site, Sites, own_line
 from tensorviz.tracing.kinds import KIND, Kind
 from tensorviz.tracing.listener import Listener
 from tensorviz.tracing.places import Place
@@ -43,25 +45,25 @@ _NOWHERE = Site(Place("<unknown>", 0, (1, 0, 1, 0), "", ()))
 
 
 def _has_tracers(args: Sequence[Any]) -> bool:
-    return any(type(x) is not ARRAY and isinstance(x, core.Tracer) for x in args)
+    return any(type(x) is not ARRAY and isinstance(x, Tracer) for x in args)
 
 
-class _Evaluator(core.EvalTrace):  # type: ignore[misc]
+class _Evaluator(EvalTrace):  # type: ignore[misc]
     """There is only one, since `jit` keeps an entry in its cache for each that it meets."""
 
     @property
     def _weakref(self) -> Any:
         """To `jit` it is a trace of its own. To Flax, which asks for the level, it is the top."""
-        asked_for_level = sys._getframe(1).f_code is core.get_opaque_trace_state.__code__
-        return core.eval_trace._weakref if asked_for_level else self._own
+        asked_for_level = sys._getframe(1).f_code is get_opaque_trace_state.__code__
+        return eval_trace._weakref if asked_for_level else self._own
 
     @_weakref.setter
     def _weakref(self, own: Any) -> None:
         self._own = own
 
     def process_primitive(self, primitive: Any, args: Any, params: Any, /) -> Any:
-        if core.trace_ctx.trace is not core.eval_trace:
-            with core.eval_context():
+        if trace_ctx.trace is not eval_trace:
+            with eval_context():
                 return self.process_primitive(primitive, args, params)
         listener = HOOKS.listener
         recorder = listener and listener.frameworks.get(RECORDERS["jax"])
@@ -71,7 +73,7 @@ class _Evaluator(core.EvalTrace):  # type: ignore[misc]
         return list(results) if primitive.multiple_results else results[0]
 
     def process_call(self, primitive: Any, fun: Any, args: Any, *_: Any, **__: Any) -> Any:
-        with core.set_current_trace(self):
+        with set_current_trace(self):
             return fun.call_wrapped(*args)
 
     def process_custom_jvp_call(self, primitive: Any, fun: Any, *rules: Any, **_: Any) -> Any:
@@ -84,7 +86,13 @@ _EVALUATOR = _Evaluator()
 
 
 def _at_top_level() -> bool:
-    return core.trace_ctx.trace is _EVALUATOR and not source_info_util.current_name_stack()
+    return trace_ctx.trace is _EVALUATOR and not source_info_util.current_name_stack()
+
+
+def _in_turn(finish: Finish | None, restore: Callable[[], None], result: Any) -> None:
+    if finish:
+        finish(result)
+    restore()
 
 
 class JaxRecorder(Framework):
@@ -100,7 +108,7 @@ class JaxRecorder(Framework):
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        nested = core.trace_ctx.trace is _EVALUATOR
+        nested = trace_ctx.trace is _EVALUATOR
         self._take_over()
         try:
             yield
@@ -123,6 +131,8 @@ class JaxRecorder(Framework):
     ) -> Finish | None:
         if self._busy:
             return None
+        if restore := own_line():
+            return partial(_in_turn, self.begin(place, op, args, kwargs), restore)
         self._take_over()
         self._latest = Site(place)
         given = (*args, *kwargs.values()) if kwargs else args
@@ -192,12 +202,12 @@ class JaxRecorder(Framework):
                     self._arrays.crossings.returned(place, value, fetched)
 
     def _take_over(self) -> None:
-        if core.trace_ctx.trace is core.eval_trace:
-            core.trace_ctx.set_trace(_EVALUATOR)
+        if trace_ctx.trace is eval_trace:
+            trace_ctx.set_trace(_EVALUATOR)
 
     def _step_aside(self) -> None:
-        if core.trace_ctx.trace is _EVALUATOR:
-            core.trace_ctx.set_trace(core.eval_trace)
+        if trace_ctx.trace is _EVALUATOR:
+            trace_ctx.set_trace(eval_trace)
 
     def _end_attempt(self, result: Any) -> None:
         self.recorder.running = None

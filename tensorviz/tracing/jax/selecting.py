@@ -4,24 +4,27 @@
 in the constant, so a selection is told which tensor's NaNs decided it.
 """
 
+import cmath
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from tensorviz.ops import Wiring
 from tensorviz.ops.call import Operand
 from tensorviz.ops.families import Composed, Elementwise, Family
+from tensorviz.ops.jax_rules.pointwise import FILLING
+from tensorviz.tracing.jax.comparing import Comparisons
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.steps import Step
 from tensorviz.tracing.values import Value
 
 __all__ = ["Selections"]
 
-_FILLING = frozenset({"jax.broadcast_in_dim", "jax.convert_element_type", "jax.stage"})
 _JOINING = frozenset({"jax.and", "jax.or"})
 
 
 class Selections:
-    def __init__(self) -> None:
+    def __init__(self, comparisons: Comparisons) -> None:
+        self._comparisons = comparisons
         self._filled: WeakKeyDictionary[Value, tuple[Any, Place]] = WeakKeyDictionary()
         self._tests: WeakKeyDictionary[Value, tuple[Value, Family]] = WeakKeyDictionary()
 
@@ -34,22 +37,25 @@ class Selections:
         elif result.dtype.kind == "b":
             if self._tests:
                 self._carry_test(step, result)
-        elif step.name in _FILLING:
+        elif step.name in FILLING:
             fill = step.args[0]
             if step.inputs:
                 fill = self._fill(step.inputs[0], step.place)
-            if fill is not None and (fill != fill or abs(fill) == float("inf")):
+            if fill is not None and not cmath.isfinite(fill):
                 self._filled[result] = (fill, step.place)
 
-    def simplify(self, operands: list[Any], place: Place) -> tuple[Value, Family] | None:
-        """Put the constants back among the operands of a `select_n`, and give its test if any."""
+    def simplify(self, operands: list[Any], place: Place) -> list[tuple[Value, Family]]:
+        """Put the constants back among the operands of a `select_n`, and give what it tested."""
         for number, case in enumerate(operands[1:], 1):
             if isinstance(case, Value) and (fill := self._fill(case, place)) is not None:
                 operands[number], case.handled = fill, True
         which, *cases = operands
-        if isinstance(which, Value) and any(case != case for case in cases):
-            return self._tests.get(which)
-        return None
+        written = [x for x in cases if not isinstance(x, Value | None) and not cmath.isfinite(x)]
+        if not written or not isinstance(which, Value):
+            return []
+        if which in self._tests and any(map(cmath.isnan, written)):
+            return [self._tests[which]]
+        return self._comparisons.behind(which, place)
 
     def _fill(self, value: Value, place: Place) -> Any:
         """A tensor that was filled on another line was born there."""

@@ -40,7 +40,8 @@ class Shortcuts:
         """Give what decides which primitive a call comes to, if that can be told."""
         if op in _BY_VALUE if type(op) is str else type(op).__name__ not in _JITTED:
             return None
-        key: list[Any] = [place, id(op)]
+        ids = [*map(id, args)]
+        key: list[Any] = [place, id(op), *map(ids.index, ids)]  # `x * x` tells nothing of `x * y`.
         for x in args:
             if type(x) is ARRAY:
                 key.append(id(x.aval))
@@ -62,7 +63,7 @@ class Shortcuts:
             and (step.number, len(history), step.module) == (first, first + 1, "")
             and (step.file, step.line, step.phase) == (key[0].file, key[0].line, "forward")
             and step.name != "jax.ne"
-            and len(step.args) == len(args) == len({id(x) for x in args})
+            and len(step.args) == len(args)
             and all(
                 step.inputs[given.position] is current(x)
                 if isinstance(given, Operand)

@@ -6,7 +6,8 @@ jitted function both are relative to that function, so a site is laid over the o
 
 import enum
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby, pairwise
 from types import CodeType
 from typing import Any, NamedTuple
@@ -16,11 +17,11 @@ from jax.extend import source_info_util
 
 from tensorviz.tracing.places import Place, UserCode, place_at
 
-__all__ = ["Mode", "Site", "Sites"]
+__all__ = ["Mode", "Site", "Sites", "own_line"]
 
 _STANDARD_RULES = ("standard_jvp", "standard_jvp2")
 _CUSTOM_CALLS = ("process_custom_jvp_call", "process_custom_vjp_call")
-_JIT_ENTRY = "reraise_with_filtered_traceback"
+_WRAPPERS = ("reraise_with_filtered_traceback", "__call__")
 _RECOMPUTING = "rematted_computation"
 
 
@@ -69,9 +70,8 @@ class Sites:
         for depth, code in enumerate(codes):
             if user_code[code.co_filename]:
                 place = self._place(code, offsets[depth])
-                within = codes[depth - 1].co_name if depth else ""
+                within = _callee(codes[:depth], jitted)
                 break
-        within = jitted if within == _JIT_ENTRY else within
         slope_of = _rule_running(codes) if mode is Mode.DIFFERENTIATED else None
         mode = mode if slope_of is None else Mode.DERIVATIVE
         return Site(place, ".".join(scopes), mode, within, slope_of or "")
@@ -81,13 +81,13 @@ class Sites:
         context = _source_info_context.context
         if context.traceback or context.name_stack.stack:
             return self.read(source_info_util.current(), Mode.PLAIN, jitted)
-        frame, within = sys._getframe(2), ""
+        frame, codes = sys._getframe(2), []
         while not self._user_code[frame.f_code.co_filename]:
             if frame.f_back is None:
                 return Site(None)
-            frame, within = frame.f_back, frame.f_code.co_name
-        place = self._place(frame.f_code, frame.f_lasti)
-        return Site(place, within=jitted if within == _JIT_ENTRY else within)
+            codes.append(frame.f_code)
+            frame = frame.f_back
+        return Site(self._place(frame.f_code, frame.f_lasti), within=_callee(codes, jitted))
 
     def of_equations(self, jaxpr: Any, mode: Mode) -> list[Site]:
         """Give the site of each equation of a jaxpr."""
@@ -105,6 +105,28 @@ class Sites:
         if key not in self._places:
             self._places[key] = (code, place_at(code, offset))
         return self._places[key][1]
+
+
+def own_line() -> Callable[[], None] | None:
+    """Let an op of the user's keep its own line, and give what undoes that afterwards.
+
+    JAX lends the line of a function's call to all that its `custom_vjp` rule does.
+    """
+    lent = _source_info_context.context
+    if not lent.traceback:
+        return None
+    _source_info_context.context = source_info_util.SourceInfo(None, lent.name_stack)
+    return partial(setattr, _source_info_context, "context", lent)
+
+
+def _callee(codes: Sequence[CodeType], jitted: str) -> str:
+    """Name the function that the user called, from the library's frames, innermost first."""
+    for code in codes[:-3:-1]:
+        if code.co_name not in _WRAPPERS:
+            return code.co_name
+        if jitted:
+            return jitted
+    return ""
 
 
 def _source(equation: Any) -> tuple[int, Any]:

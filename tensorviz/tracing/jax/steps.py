@@ -1,12 +1,12 @@
-"""The steps of a JAX program, and what they add to the shared causes."""
+"""The steps of a JAX program."""
 
-import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tensorviz.ops.call import Diagnosis, Index, Operand
+from tensorviz.ops.call import Diagnosis, Index, Operand, Relation
+from tensorviz.ops.causes import Evidence
 from tensorviz.tracing.jax.sites import Mode, Site
+from tensorviz.tracing.jax.wording import reword
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.steps import NO_KEYWORDS, HiddenStep, Step
 from tensorviz.tracing.values import Value
@@ -16,27 +16,11 @@ __all__ = ["CompiledStep", "PrimitiveStep", "Turn"]
 # A loop's kind, the turns done before this one, its length, the index scanned, the turn around it.
 Turn = tuple[str, int, int | None, int | None, "Turn | None"]
 
-_GUARD_INPUT = (
-    "If where discards this element, that is too late for the gradient: give the op a safe input "
-    "too, as in where(ok, f(where(ok, x, 1)), 0)."
-)
-_SLOPES = {
-    "sqrt": "The slope of sqrt at 0 is infinite",
-    "cbrt": "The slope of cbrt at 0 is infinite",
-    "rsqrt": "The slope of rsqrt at 0 is infinite",
-    "asin": "The slope of arcsin at -1 and 1 is infinite",
-    "acos": "The slope of arccos at -1 and 1 is infinite",
-    "acosh": "The slope of arccosh at 1 is infinite",
-    "atan2": "arctan2 has no slope at (0, 0)",
-}
-_GIVING_UP = {
-    "var": "ddof leaves no degrees of freedom, or there are no values",
-    "std": "ddof leaves no degrees of freedom, or there are no values",
-}
-
 
 class PrimitiveStep(Step):
     """One primitive, run eagerly or as an equation of a jaxpr."""
+
+    _guessing = False
 
     def __init__(
         self,
@@ -64,36 +48,20 @@ class PrimitiveStep(Step):
             )
         return ", within ".join(parts)
 
+    def suspect(self, compared: Sequence[Value]) -> None:
+        """Lead the walk on, as a guess, to NaNs that the same call has compared before."""
+        self.inputs = [*self.inputs, *compared]
+        self.doubt, self._guessing = "the call had met a NaN, which may be the cause", True
+
+    def relation(self, output: int = 0) -> Relation | None:
+        return None if self._guessing else super().relation(output)
+
     def diagnose(self, index: Index, output: int = 0) -> Diagnosis:
         if known := (self.diagnoses or {}).get((output, index)):
             return known
-        found = super().diagnose(index, output)
-        cause, hint = self._in_context(found) or (found.cause, found.hint)
-        return dataclasses.replace(found, cause=cause, hint=hint)
-
-    def _in_context(self, found: Diagnosis) -> tuple[str, str] | None:
-        """Speak of the function that the user called, where the primitive alone would puzzle."""
-        within, slope_of = self._site.within.strip("_"), self._site.slope_of
-        if self.phase == "backward":
-            pole = 0 in found.operands
-            lead = _SLOPES.get(slope_of) if pole else None
-            lead = lead or (slope_of and f"The derivative of {slope_of} is not finite here")
-            cause = f"{lead}: {found.cause}" if lead else found.cause
-            keep_away = "Keep the op's input away from that point, with a small epsilon. "
-            return cause, f"{keep_away * bool(lead)}{_GUARD_INPUT}" if pole else found.hint
-        if "softmax" in within and found.operands == (-math.inf, -math.inf):
-            return (
-                f"Every value in this {within} is -inf, so subtracting their maximum is inf - inf.",
-                "The whole row is masked: leave one position open, or mask with a finite number.",
-            )
-        written = self.op == "select_n" and found.suspect is None and found.operands
-        if written and within and within not in ("where", "select", "select_n"):
-            why = _GIVING_UP.get(within, "it has no finite answer for these arguments")
-            return (
-                f"{within} returns {found.operands[0]} on purpose here: {why}.",
-                f"Check the arguments of {within} against the range that it accepts.",
-            )
-        return None
+        return reword(
+            super().diagnose(index, output), Evidence(self.call, index, output), self._site
+        )
 
 
 class CompiledStep(HiddenStep):

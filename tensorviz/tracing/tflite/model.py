@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorviz.core.errors import BadTypeError, BadValueError, MissingPackageError
+from tensorviz.core.quiet import quietly
 from tensorviz.tracing.hooks import HOOKS
 from tensorviz.tracing.tflite.graph import Node, read_graph
 
@@ -139,8 +139,7 @@ class Model:
     def _start(self, kernels: str) -> Any:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*experimental_preserve_all_tensors")
+        with quietly():  # It warns that keeping every tensor is meant for debugging.
             return Interpreter(
                 model_content=self._content,
                 experimental_op_resolver_type=OpResolverType[kernels],
