@@ -198,6 +198,7 @@ def test_checkpoints_of_odd_tensors(tmp_path):
         assert tv.compare(tv.load(tmp_path / "x.pt"), tensor).equal
 
 
+@pytest.mark.filterwarnings("ignore:.*not part in the Zarr format 3")  # Strings, before zarr 3.1.
 def test_members_that_are_not_tensors_do_not_spoil_the_rest(tmp_path):
     np.savez(tmp_path / "a.npz", x=[np.nan], o=np.array([{}]), s=["a"], r=np.zeros(2, "i4,f4"))
     with h5py.File(tmp_path / "a.h5", "w") as root:
@@ -218,7 +219,7 @@ def test_groups_and_names(tmp_path):
     with h5py.File(tmp_path / "h", "w") as root:
         root["a/b/x"] = x
         root.create_dataset("unwritten", (4,), "f4", fillvalue=np.nan)
-    zarr.open_group(tmp_path / "z", mode="w").create_array("a/b/x", data=x, dimension_names="tv")
+    zarr.create_array(tmp_path / "z", name="a/b/x", data=x, dimension_names="tv")
     for name, keys in itertools.product("hz", (["a/b/x"], ["a", "b", "x"])):
         found = tv.load(tmp_path / name)
         for key in keys:

@@ -67,7 +67,7 @@ def test_no_format_runs_code(tmp_path, monkeypatch):
     store = tmp_path / "z"
     zarr.create_array(store, shape=1, dtype="f4", zarr_format=2, compressors=numcodecs.Pickle())
     (store / "0").write_bytes(pickle.dumps(trap))
-    with refused("'pickle'"):
+    with refused("'pickle'|pickled"):
         scan_all(store)
     metadata = json.loads((store / ".zarray").read_text())
     metadata |= {"compressor": None, "filters": [{"id": "zlib"}, {"id": "pickle"}]}

@@ -36,7 +36,9 @@ def hdf5_virtual(path, x):
 
 
 def zarr_group(path, x, zarr_format=3, **options):
-    zarr.open_group(path, mode="w", zarr_format=zarr_format).create_array("x", data=x, **options)
+    group = zarr.open_group(path, mode="w", zarr_format=zarr_format)
+    # Given as `data=`, older releases spoil a sharded array as they write it.
+    group.create_array("x", shape=x.shape, dtype=x.dtype, **options)[...] = x
 
 
 def zarr_zip(path, x):

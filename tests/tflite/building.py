@@ -7,25 +7,36 @@ from ai_edge_litert import schema_py_generated as schema
 import tensorviz as tv
 
 
+def table(kind, /, **fields):
+    """The classes of older releases take no arguments."""
+    made = getattr(schema, f"{kind}T")()
+    assert fields.keys() <= vars(made).keys()
+    vars(made).update(fields)
+    return made
+
+
 class Graph:
     """Tensors are numbers. An array among a node's inputs becomes a constant."""
 
     def __init__(self):
-        self.model = schema.ModelT(version=3, operatorCodes=[], buffers=[schema.BufferT()])
-        self.graph = schema.SubGraphT(tensors=[], inputs=[], operators=[])
+        self.model = table("Model", version=3, operatorCodes=[], buffers=[table("Buffer")])
+        self.graph = table("SubGraph", tensors=[], inputs=[], operators=[])
         self.model.subgraphs = [self.graph]
 
     def tensor(self, shape, dtype="float32", name=None, scale=None, zero=0, axis=0, data=None):
-        tensor = schema.TensorT(shape=list(shape), name=name or f"t{len(self.graph.tensors)}")
+        tensor = table("Tensor", shape=list(shape), name=name or f"t{len(self.graph.tensors)}")
         tensor.type = getattr(schema.TensorType, np.dtype(dtype).name.upper())
         if scale is not None:
             scales = np.atleast_1d(scale).tolist()
-            tensor.quantization = schema.QuantizationParametersT(
-                scale=scales, zeroPoint=[zero] * len(scales), quantizedDimension=axis
+            tensor.quantization = table(
+                "QuantizationParameters",
+                scale=scales,
+                zeroPoint=[zero] * len(scales),
+                quantizedDimension=axis,
             )
         if data is not None:
             tensor.buffer = len(self.model.buffers)
-            self.model.buffers.append(schema.BufferT(data=np.frombuffer(data.tobytes(), np.uint8)))
+            self.model.buffers.append(table("Buffer", data=np.frombuffer(data.tobytes(), np.uint8)))
         self.graph.tensors.append(tensor)
         return len(self.graph.tensors) - 1
 
@@ -40,15 +51,15 @@ class Graph:
         """`outputs` is a shape, or a list of tensors. `options` names a table of the schema."""
         outputs = [self.tensor(outputs)] if isinstance(outputs, tuple) else outputs
         number = getattr(schema.BuiltinOperator, op, schema.BuiltinOperator.CUSTOM)
-        code = schema.OperatorCodeT(builtinCode=number, deprecatedBuiltinCode=min(number, 127))
+        code = table("OperatorCode", builtinCode=number, deprecatedBuiltinCode=min(number, 127))
         code.version = 2 if op == "BROADCAST_TO" else 1
         code.customCode = op if number == schema.BuiltinOperator.CUSTOM else None
         self.model.operatorCodes.append(code)
-        node = schema.OperatorT(opcodeIndex=len(self.model.operatorCodes) - 1, outputs=outputs)
+        node = table("Operator", opcodeIndex=len(self.model.operatorCodes) - 1, outputs=outputs)
         node.inputs = [self.constant(x) if isinstance(x, np.ndarray) else x for x in inputs]
         if options:
             node.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
-            node.builtinOptions = getattr(schema, f"{options}OptionsT")(**settings)
+            node.builtinOptions = table(f"{options}Options", **settings)
         self.graph.operators.append(node)
         self.graph.outputs = outputs
         return outputs[0]

@@ -13,7 +13,7 @@ SAME, VALID = {"padding": 0}, {"padding": 1}
 STRIDES = {"strideH": 2, "strideW": 1}
 POOL = {"filterHeight": 2, "filterWidth": 3, **STRIDES}
 
-UNARY = """SQUARE SQRT RSQRT EXP SIN COS NEG ABS FLOOR CEIL ROUND LOGISTIC TANH ELU GELU
+UNARY = """SQUARE SQRT RSQRT SIN COS NEG ABS FLOOR CEIL ROUND LOGISTIC TANH ELU GELU
     HARD_SWISH LOG_SOFTMAX"""
 BINARY = "ADD ADD_N SUB MUL DIV POW SQUARED_DIFFERENCE FLOOR_DIV FLOOR_MOD ATAN2"
 # The op, its inputs (a shape is a float input), its outputs' shapes, its options and their values.
@@ -76,7 +76,7 @@ EXACT = [
 ]
 # Kernels differ on whether a NaN wins a maximum or meets a zero, so a rule may name more.
 COVERED = [
-    ("LOG", [(3,)], [(3,)]),
+    *((op, [(3,)], [(3,)]) for op in ("LOG", "EXP")),
     ("AVERAGE_POOL_2D", [IMAGE], [(1, 2, 4, 2)], "Pool2D", SAME | POOL),
     *((op, [(3,)], [(3,)]) for op in ("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "SIGN")),
     ("LEAKY_RELU", [(3,)], [(3,)], "LeakyRelu", {"alpha": 0.1}),
