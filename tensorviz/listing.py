@@ -10,20 +10,18 @@ from typing import Any
 
 from tensorviz.core.compare import Comparison, compare
 from tensorviz.core.errors import BadValueError
-from tensorviz.core.kinds import Kind
 from tensorviz.core.leaves import leaves
 from tensorviz.core.locate import locate
 from tensorviz.core.pairing import Comparisons
 from tensorviz.core.terminal import report
 from tensorviz.files.disk import BadFileError
 from tensorviz.files.loading import load
-from tensorviz.widgets.collection import Collection, Row
+from tensorviz.widgets.collection import BAD_KINDS, Collection, Row
 
 __all__ = ["show_files"]
 
 _COUNTS = ("size", "nan", "posinf", "neginf", "zeros")
 _STATISTICS = ("min", "max", "mean", "std")
-_BAD_KINDS: tuple[Kind, ...] = ("nan", "posinf", "neginf")
 _json = functools.partial(json.dumps, allow_nan=False)
 
 
@@ -81,7 +79,7 @@ def _of_table(table: Collection, options: argparse.Namespace) -> dict[str, Any]:
 def _of_row(row: Row, limit: int) -> dict[str, Any]:
     found = row.summary
     assert found is not None
-    places = {kind: locate(row.leaf, kind, limit) for kind in _BAD_KINDS if found.count(kind)}
+    places = {kind: locate(row.leaf, kind, limit) for kind in BAD_KINDS if found.count(kind)}
     return {
         "name": row.path,
         "dtype": found.dtype_name,
