@@ -1,7 +1,13 @@
-"""A checkpoint's table, a Dask array's summary, and what a scan sends over the network."""
+"""A checkpoint's table, the command line, a Dask array's summary, and what a scan sends."""
 
+import functools
 import pickle
+import subprocess
+import sys
 import tempfile
+import timeit
+import tracemalloc
+from collections.abc import Callable
 from pathlib import Path
 
 import dask
@@ -12,7 +18,7 @@ import safetensors.torch
 import torch
 
 import tensorviz as tv
-from benchmarks.harness import heading, measure, race, report
+from benchmarks.harness import Work, heading, measure, race, report
 from tensorviz.core.adapters import adapt
 from tensorviz.core.hits import FEW, find
 from tensorviz.core.summary import measure as measure_block
@@ -21,11 +27,31 @@ from tensorviz.widgets.collection import Collection
 WIDTH, LAYERS, VOCABULARY = 768, 6, 50257
 PROJECTIONS = {"qkv": (1, 3), "out": (1, 1), "up": (1, 4), "down": (4, 1)}
 CHUNK = (32, 1024, 1024)
+LOVELY_NUMPY = """
+import sys, numpy, lovely_numpy
+print(lovely_numpy.lovely(numpy.load(sys.argv[1])))
+"""
+LOVELY_TENSORS = """
+import sys, lovely_tensors, safetensors.torch
+for name, tensor in safetensors.torch.load_file(sys.argv[1]).items():
+    print(name, lovely_tensors.lovely(tensor))
+"""
+SCRIPT = """
+import numpy as np
+x = np.random.default_rng(0).random(({side}, {side}))
+for _ in range(20):
+    x = np.tanh(x) + 1
+x[0, 0] = 0
+y = x / x
+"""
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         _checkpoints(Path(folder))
+        _many_tensors(Path(folder))
+        _show_command(Path(folder))
+        _trace_command(Path(folder))
     _dask()
     _bytes_sent()
 
@@ -56,17 +82,69 @@ def _checkpoints(folder: Path) -> None:
         ("float32.pt", torch.float32, torch.save, torch.load),
     ]:
         save({key: tensor.to(dtype) for key, tensor in weights.items()}, path := folder / name)
-        race(
-            name,
-            lambda path=path: Collection(tv.load(path)).text(),
-            {
-                "lovely": lambda p=path, load=load: [
-                    str(lovely_tensors.lovely(t)) for t in load(p).values()
-                ]
-            },
-            5,
-        )
+        peer = {"lovely": functools.partial(_lovely, load, path)}
+        race(name, functools.partial(_table, path), peer, 5)
         path.unlink()
+
+
+def _many_tensors(folder: Path) -> None:
+    heading("A table of many 64 × 64 tensors, against loading + lovely-tensors")
+    for count in (1000, 10_000):
+        weights = {f"layer.{number}": torch.randn(64, 64) for number in range(count)}
+        safetensors.torch.save_file(weights, path := folder / f"{count}.safetensors")
+        table = functools.partial(_table, path)
+        lovely = functools.partial(_lovely, safetensors.torch.load_file, path)
+        # One turn each: at this size the peer takes too long for more.
+        ours, theirs = _once(table), _once(lovely)
+        tracemalloc.start()
+        table()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        details = f"ours {ours:.3g} s and {peak / 2**20:.3g} MiB, lovely {theirs:.3g} s"
+        report(f"{count:,} tensors", f"{theirs / ours:6.2f}x  target 5x  ({details})")
+
+
+def _show_command(folder: Path) -> None:
+    heading("tensorviz show FILE, start-up included, against a script with the lovely libraries")
+    for name, size in {"1,000": 1000, "16M": 2**24, "160M": 10 * 2**24}.items():
+        np.save(path := folder / "x.npy", np.random.default_rng(0).random(size, np.float32))
+        peer = {"lovely": _python("-c", LOVELY_NUMPY, path)}
+        race(f".npy, {name} float32", _python("-m", "tensorviz", "show", path), peer)
+    path = folder / "1000.safetensors"
+    peer = {"lovely": _python("-c", LOVELY_TENSORS, path)}
+    race("1,000 tensors", _python("-m", "tensorviz", "show", path), peer)
+    took = _once(_python("-m", "tensorviz", "show", folder / "10000.safetensors"))
+    report("10,000 tensors", f"{took:.3g} s")
+
+
+def _trace_command(folder: Path) -> None:
+    heading("tensorviz trace SCRIPT.py, start-up and verdict included, against python SCRIPT.py")
+    for side in (10, 2000):
+        (path := folder / "script.py").write_text(SCRIPT.format(side=side))
+        traced = _python("-m", "tensorviz", "trace", path, status=1)
+        ours, plain = measure({"ours": traced, "plain": _python(path)}).values()
+        details = f"ours {ours:.3g} s, plain {plain:.3g} s"
+        report(f"40 ops on {side} × {side}", f"{ours / plain:6.2f}x the cost  ({details})")
+
+
+def _table(path: Path) -> str:
+    return Collection(tv.load(path)).text()
+
+
+def _lovely(load: Callable[[Path], dict[str, torch.Tensor]], path: Path) -> list[str]:
+    return [str(lovely_tensors.lovely(tensor)) for tensor in load(path).values()]
+
+
+def _python(*arguments: object, status: int = 0) -> Work:
+    def run() -> None:
+        done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True)
+        assert done.returncode == status and b"Traceback" not in done.stderr, done.stderr
+
+    return run
+
+
+def _once(work: Work) -> float:
+    return timeit.timeit(work, "gc.enable()", number=1)
 
 
 def _dask() -> None:
