@@ -24,7 +24,9 @@ from tensorviz.core.kinds import Kind, bit_test, mask_of
 from tensorviz.core.profiles import (
     Counts,
     Profile,
+    bin_edges,
     bin_width,
+    profile_of_box,
     profile_of_mask,
     profile_of_positions,
 )
@@ -97,7 +99,7 @@ def _find_few(bits: Array, test: tuple[Any, ...], rarity: int) -> Array | None:
 def _count_in_line(start: int, bits: Array, length: int, test: tuple[Any, ...], keep: int) -> Hits:
     """Describe the hits in a stretch of a vector, which needs no mask because it has one axis."""
     width = bin_width(length)
-    edges = np.arange(-(start % width), bits.size + width, width).clip(0, bits.size)
+    edges = bin_edges(start, bits.size, width)
     counts = np.zeros(edges.size - 1, np.int64)
     kernels.count_bits(bits, *test, edges, counts)
     total, (occupied,) = int(counts.sum()), counts.nonzero()
@@ -142,6 +144,9 @@ def hits_in_mask(origin: Shape, mask: Array, shape: Shape, keep: int) -> Hits:
     if total <= FEW + mask.size // 2048:
         offsets = np.flatnonzero(in_memory_order(mask)) if total else np.empty(0, np.int64)
         return Hits(total, _positions(offsets, origin, mask, shape))
+    if total == mask.size:
+        first = reposition(np.arange(min(keep, total)), origin, mask.shape, shape)
+        return Hits(total, first, profile_of_box(origin, mask.shape, shape))
     found: list[Array] = []
     start = count = 0
     # Pieces that are expected to hold enough.

@@ -269,7 +269,7 @@ def compare_floats(a: Any, b: Any, rtol: float, atol: float, differs: Any) -> An
             record = allowed if allowed > worst_error else worst_error
             record = record if record < ceiling else ceiling
             record = steep if steep < record else record
-            is_record |= error > record
+            is_record |= bool(error > record)
             has_lone_nan |= (a[i] != a[i]) != (b[i] != b[i])
         if not (is_record or (has_lone_nan and worst != _WORST)):
             if has_lone_nan:

@@ -207,7 +207,7 @@ def compare_on_device(a: Resident, b: Resident, tolerance: Tolerance) -> tuple[A
     those with the largest errors, are copied to the host and measured there.
     """
     xp = a.device.xp
-    narrow = np.dtype(np.float64 if np.float64 in (a.dtype, b.dtype) else np.float32)
+    narrow: Any = np.dtype(np.float64 if np.float64 in (a.dtype, b.dtype) else np.float32)
     x, y = (xp.asarray(block.real(), dtype=narrow).reshape(-1) for block in (a, b))
     finite = xp.isfinite(x) & xp.isfinite(y)
     special = ~(finite | _same(x, y))

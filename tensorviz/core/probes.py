@@ -32,7 +32,8 @@ def peak(array: Array) -> float:
         sizes = np.abs(array if code in "efd" else array.astype(np.float64))
         largest: float = sizes.item(sizes.argmax())  # argmax stops at the first NaN.
         return largest
-    visit = functools.partial(_peak_of_block, compiled=worth_compiling(size))
+    # NumPy is nearly as quick here, so a trace is never held up to start numba.
+    visit = functools.partial(_peak_of_block, compiled=worth_calling(size))
     if size <= 4 * PIECE:
         return visit((), np.asanyarray(array))
     return _largest(list(adapt(array).map(visit)))

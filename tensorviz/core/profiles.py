@@ -17,9 +17,11 @@ from tensorviz.core.dtypes import Array
 __all__ = [
     "Counts",
     "Profile",
+    "bin_edges",
     "bin_width",
     "diagonal_lengths",
     "full_profile",
+    "profile_of_box",
     "profile_of_mask",
     "profile_of_positions",
 ]
@@ -70,6 +72,13 @@ def bin_width(length: int) -> int:
     return 1 if length <= _MOST_BINS else -(-length // _COARSE_BINS)
 
 
+def bin_edges(start: int, side: int, width: int) -> Array:
+    """Give the offsets at which bins begin and end, within `side` positions from `start`."""
+    edges: Array = np.arange(-(start % width), side + width, width)
+    edges[0], edges[-1] = 0, side
+    return edges
+
+
 def _slab_depth(shape: Shape) -> int:
     depths = range(2, len(shape))
     return max((depth for depth in depths if math.prod(shape[:depth]) <= _MOST_BINS), default=0)
@@ -94,22 +103,33 @@ def diagonal_lengths(rows: int, columns: int) -> Array:
 
 def full_profile(shape: Shape) -> Profile:
     """Give the profile of every element of a tensor that is not empty."""
-    size, depth = math.prod(shape), _slab_depth(shape)
-    axes = []
-    for length in shape:
+    return profile_of_box((0,) * len(shape), shape, shape)
+
+
+def profile_of_box(origin: Shape, sides: Shape, shape: Shape) -> Profile:
+    """Give the profile of every element of one block."""
+    size, depth, tail = math.prod(sides), _slab_depth(shape), _tail_start(shape)
+    axes, bounds = [], []
+    for start, side, length in zip(origin, sides, shape, strict=True):
         width = bin_width(length)
-        widths = np.minimum(width, length - np.arange(0, length, width))
-        axes.append(Counts((0,), widths * (size // length)))
+        widths = np.diff(bin_edges(start, side, width))
+        axes.append(Counts((start // width,), widths * (size // side)))
+        bounds.append((start, start + side - 1))
 
-    def filled(sides: Shape) -> Counts:
-        return Counts((0,) * len(sides), np.full(sides, size // math.prod(sides)))
+    def filled(part: slice) -> Counts:
+        return Counts(origin[part], np.full(sides[part], size // math.prod(sides[part])))
 
-    slabs = filled(shape[:depth]) if depth else None
-    tails = filled(shape[start:]) if (start := _tail_start(shape)) else None
+    slabs = filled(np.s_[:depth]) if depth else None
+    tails = filled(np.s_[tail:]) if tail else None
     diagonals = None
     if _has_diagonals(shape):
-        diagonals = Counts((0,), diagonal_lengths(*shape[-2:]) * math.prod(shape[:-2]))
-    return Profile(axes, [(0, length - 1) for length in shape], slabs, tails, diagonals)
+        lengths = diagonal_lengths(*sides[-2:]) * math.prod(sides[:-2])
+        diagonals = Counts(_first_diagonal(origin, sides, shape), lengths)
+    return Profile(axes, bounds, slabs, tails, diagonals)
+
+
+def _first_diagonal(origin: Shape, sides: Shape, shape: Shape) -> Shape:
+    return (origin[-1] - (origin[-2] + sides[-2]) + shape[-2],)
 
 
 def profile_of_positions(
@@ -151,9 +171,9 @@ def profile_of_mask(origin: Shape, mask: Array, shape: Shape) -> Profile:
     stacked = _sum(counts, range(leading), 1)
     tails = Counts(origin[leading:], stacked) if leading else None
     if _has_diagonals(shape):
-        start = origin[-1] - (origin[-2] + mask.shape[-2]) + shape[-2]
+        start = _first_diagonal(origin, mask.shape, shape)
         plane = _sum(stacked, range(stacked.ndim - 2), math.prod(mask.shape[:leading]))
-        diagonals = Counts((start,), _diagonal_sums(plane, math.prod(mask.shape[:-2])))
+        diagonals = Counts(start, _diagonal_sums(plane, math.prod(mask.shape[:-2])))
     axes, bounds = [], []
     most = 1
     for axis in reversed(range(mask.ndim)):

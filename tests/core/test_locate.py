@@ -8,6 +8,7 @@ import pytest
 
 import tensorviz as tv
 from tensorviz.core.kinds import FLAGS
+from tensorviz.core.profiles import profile_of_box, profile_of_mask
 from tensorviz.core.stepping import nth, rank, step
 from tensorviz.core.survey import survey
 from tests.core.oracles import MASKS, dirty, random_shape, rearranged
@@ -195,3 +196,13 @@ def test_many_hits_in_a_long_vector(dtype, hits, monkeypatch):
     monkeypatch.setattr("tensorviz.core.compiling._WORTH_CALLING", 2**62)
     assert found.findings == tv.locate(x, "zero", 3000).findings
     np.testing.assert_equal(vars(marks), vars(survey(x).marks(0)))
+
+
+@pytest.mark.parametrize("shape", [(70_000,), (9, 11), (3, 4, 9, 7), (2, 66_000), (5, 6, 7)])
+def test_a_full_block_has_the_profile_of_its_mask(shape):
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        origin = tuple(rng.integers(np.array(shape) - 1).tolist())
+        sides = tuple(rng.integers(2, np.subtract(shape, origin) + 1).tolist())
+        expected = profile_of_mask(origin, np.ones(sides, bool), shape)
+        np.testing.assert_equal(profile_of_box(origin, sides, shape), expected)
