@@ -47,10 +47,11 @@ def record(func, args, kwargs):
 
 
 def run(func, args, kwargs):
-    """Give the results of a call on copies, and after them any running statistics."""
+    """Give the results of a call on copies, and after them any noise or running statistics."""
     args, kwargs = copied((args, kwargs))
     torch.manual_seed(0)
     results = tensors_in(func(*args, **kwargs))
+    results += args[1:2] if func is torch.ops.aten.rrelu_with_noise.default else ()
     return [*results, *(args[3:5] if "batch_norm" in func.name() and args[5] is True else ())]
 
 
@@ -71,6 +72,8 @@ def check(func, args, kwargs, rng):
         healthy = before[output].isfinite().resolve_conj().numpy()
         for position, tensor in enumerate(given):
             if not (tensor.is_floating_point() or tensor.is_complex()) or not tensor.numel():
+                continue
+            if position == 2 and "grid_sampler" in func.name():  # The kernel would crash.
                 continue
             for flat in rng.permutation(tensor.numel())[:PLANTED]:
                 index = tuple(map(int, np.unravel_index(flat, tensor.shape)))

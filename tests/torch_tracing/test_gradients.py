@@ -166,3 +166,30 @@ def test_overflows_that_a_scaler_skips_are_handled():
     assert any(not step.outputs[0].finite for step in trace.steps)
     assert not torch.equal(before.weight, model.weight)
     assert trace.origins() == []
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_gradient_is_followed_through_complex_numbers(dtype):
+    def run(signals):
+        window = torch.hann_window(16, dtype=dtype)
+        spectrum = torch.stft(signals, 16, window=window, return_complex=True)
+        (spectrum.real**2 + spectrum.imag**2).sqrt().sum().backward()
+        return signals.grad
+
+    signals = torch.randn(3, 64, dtype=dtype) * torch.tensor([[1], [0], [1]])
+    trace = tv.trace(run, signals.requires_grad_())
+    origin = trace.origin()
+    assert (origin.index[0], origin.exact, origin.root.exact) == (1, True, True)
+    assert origin.root.cause.startswith("The slope of sqrt at 0")
+    assert {each.line for each in trace.origins() if each.exact} == {origin.line}
+
+
+@pytest.mark.parametrize(
+    ("factorise", "said"),
+    [(torch.linalg.eigh, "Two eigenvalues are equal"), (torch.linalg.svd, "Two singular values")],
+)
+def test_repeated_eigenvalues_are_named(factorise, said):
+    x = torch.eye(3, requires_grad=True)
+    origin = tv.trace(lambda: torch.autograd.grad(factorise(x)[-1][0].sum(), x)).origin()
+    assert origin.exact
+    assert said in str(origin)

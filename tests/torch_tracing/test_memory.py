@@ -133,6 +133,15 @@ def test_a_birth_keeps_its_numbers_when_a_large_write_takes_its_operand():
     assert (origin.op, origin.operands, origin.exact) == ("log", (-1,), True)
 
 
+def test_views_of_one_tensor_count_as_that_tensor():
+    def run(x):
+        y = x.log()
+        return [y.view(2**i, -1).sum() for i in range(10)]
+
+    trace = tv.trace(run, torch.ones(2**16), memory=2**20)
+    assert np.asarray(trace.steps[0].outputs[0]).shape == (2**16,)
+
+
 def test_new_data_for_a_parameter_is_no_unseen_write():
     def run():
         layer = nn.Linear(2, 2)

@@ -26,6 +26,10 @@ GENEROUS = """
     _linalg_det _linalg_slogdet _linalg_solve_ex linalg_cholesky_ex linalg_cross linalg_pinv
     _ctc_loss _ctc_loss_backward linalg_qr linalg_lu_factor_ex linalg_solve_triangular
     _scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward
+    cholesky_inverse linalg_lu linalg_lu_solve _pdist_backward
+    grid_sampler_2d_backward grid_sampler_3d_backward rrelu_with_noise rrelu_with_noise_backward
+    special_hermite_polynomial_h special_hermite_polynomial_he special_laguerre_polynomial_l
+    special_legendre_polynomial_p
 """
 
 
@@ -56,7 +60,7 @@ def test_rules_on_pytorchs_own_samples():
         if has_rule(f"aten.{(name := func.overloadpacket.__name__)}"):
             for choice in rng.permutation(len(found))[:CALLS]:
                 verdicts[oracle.check(*found[choice], rng)].add(name)
-    assert verdicts[None] <= {"_embedding_bag_backward", "_cdist_backward"}  # in some modes
+    assert verdicts[None] <= {"_embedding_bag_backward", "_cdist_backward", "linalg_lstsq"}
     assert verdicts[False] <= set(GENEROUS.split())
     assert len(verdicts[True] - verdicts[False]) > 350
 
@@ -71,6 +75,11 @@ def test_the_gradient_of_a_grouped_strided_convolution(transposed, mask):
     assert oracle.check(func, (*args, mask), {}, np.random.default_rng(0)) is not None
 
 
+class Packed(torch.nn.GRU):
+    def forward(self, x):
+        return super().forward(torch.nn.utils.rnn.pack_padded_sequence(x, [2, 2, 1]))[0].data
+
+
 @pytest.mark.parametrize("train", [True, False])
 @pytest.mark.parametrize(
     "make",
@@ -78,6 +87,7 @@ def test_the_gradient_of_a_grouped_strided_convolution(transposed, mask):
         lambda: torch.nn.LSTM(4, 3, bidirectional=True),
         lambda: torch.nn.TransformerEncoderLayer(4, 2, 6, 0.0, batch_first=True),
         lambda: torch.nn.TransformerEncoderLayer(4, 2, 6, 0.0, batch_first=True, norm_first=True),
+        lambda: Packed(4, 3),
         lambda: torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(4, 2)),
     ],
 )

@@ -11,6 +11,7 @@ from tensorviz.ops.aten_rules.spelling import labelled, name_of
 from tensorviz.ops.families import (
     Composed,
     Elementwise,
+    Everything,
     Labelled,
     Masked,
     Reshape,
@@ -91,19 +92,25 @@ def _attention(site: Site, query: Any, key: Any, value: Any, *_: Any, **__: Any)
 
 @rule(*(f"{name}_backward" for name in (*_FLASH, *_BIASED)), meaning="attention_backward")
 def _attention_backward(
-    site: Site, gradient: Any, query: Any, key: Any, value: Any, *rest: Any, **_: Any
+    site: Site, gradient: Any, query: Any, key: Any, value: Any, *rest: Any, **options: Any
 ) -> Wiring | None:
-    """A bad mask shows in the forward result too, which stands for it here."""
     result, sums = rest[1:3] if "efficient" in name_of(site) else rest[:2]
     rows = [_heads(site, x, key, labels) for x, labels in ((gradient, "bgrid"), (query, "bgrie"))]
     if site.shape_of(sums) == site.shape_of(query)[:3]:  # Some kernels pad it.
         rows.append(_heads(site, sums, key, "bgri"))
     keys, values, made = (key, "bgje"), (value, "bgjd"), _heads(site, result, key, "bgrif")
     if site.output == 0:
-        return labelled(site, "bgrix", *rows, keys, values, made, shape=rows[1][-1])
-    if site.output == 1:
-        return labelled(site, "bgjx", *rows, keys, values, made)
-    return labelled(site, "bgjd", *rows, (key, "bgke"), made) if site.output == 2 else None
+        wiring = labelled(site, "bgrix", *rows, keys, values, made, shape=rows[1][-1])
+    elif site.output == 1:
+        wiring = labelled(site, "bgjx", *rows, keys, values, made)
+    elif site.output == 2:
+        wiring = labelled(site, "bgjd", *rows, (key, "bgke"), made)
+    else:
+        return None
+    if (mask := options.get("attn_mask")) is None:
+        return wiring
+    anywhere, open_ = Everything([site.shape_of(mask)], site.shape), ~site.where(mask, "inf")
+    return wiring | site.wire(Masked(anywhere, [open_]), mask)
 
 
 @rule("aten._native_multi_head_attention", meaning="attention_layer")

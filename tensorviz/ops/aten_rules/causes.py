@@ -52,6 +52,15 @@ def _fused_update(e: Evidence) -> Diagnosis | None:
     return e.say("With eps=0 and no gradient so far, Adam's update is 0 / 0.", _epsilon_hint(e))
 
 
+@explains("sgd")
+def _fused_step(e: Evidence) -> Diagnosis | None:
+    if e.output or e.first(np.isinf):
+        return None
+    rate = number(Site(e.call).value(e.call.kwargs["lr"]))
+    cause = f"A step of lr={rate} on values as large as {e.biggest()} overflows {largest(e.dtype)}."
+    return e.say(cause, "Lower the step size, or clip the gradients.", e.biggest())
+
+
 @explains("nll_loss")
 def _no_labels(e: Evidence) -> Diagnosis | None:
     if not e.nan or e.first(np.isinf):

@@ -103,7 +103,8 @@ def _put(site: Site, x: Any, index: Any, part: Any, accumulate: bool = False) ->
     return _added(site, x, part, Scatter(targets, site.shape))
 
 
-@rule(*aten("index_add index_reduce"), meaning="sum")
+@rule(*aten("index_add"), meaning="sum")
+@rule(*aten("index_reduce"), meaning="index_reduce")
 def _index_add(
     site: Site,
     x: Any,
@@ -119,7 +120,8 @@ def _index_add(
     return _added(site, x, part, Composed(Reversed(read), [before], after), include_self)
 
 
-@rule(*aten("scatter_add scatter_reduce"), meaning="sum")
+@rule(*aten("scatter_add"), meaning="sum")
+@rule(*aten("scatter_reduce"), meaning="scatter_reduce")
 def _scatter_add(
     site: Site, x: Any, dim: int, index: Any, part: Any, *_: Any, include_self: bool = True
 ) -> Wiring:
@@ -179,11 +181,18 @@ def _embedding_bag(
 
 @rule("aten.max_pool2d_with_indices_backward", "aten.adaptive_max_pool2d_backward", meaning="sum")
 @rule("aten.max_pool3d_with_indices_backward", "aten.adaptive_max_pool3d_backward", meaning="sum")
+@rule("aten.fractional_max_pool2d_backward", "aten.fractional_max_pool3d_backward", meaning="sum")
 def _max_pool_backward(site: Site, gradient: Any, *rest: Any) -> Wiring:
     chosen, sliding = site.array(rest[-1]), 3 if "3d" in site.call.op else 2
     planes = np.arange(prod(site.shape[:-sliding])) * prod(site.shape[-sliding:])
     targets = chosen + planes.reshape(*site.shape[:-sliding], *[1] * sliding)
     return site.wire(Scatter(targets, site.shape), gradient)
+
+
+@rule("aten.max_unpool2d", "aten.max_unpool3d", meaning="assign")
+@rule("aten._pack_padded_sequence", meaning="take")
+def _unpool(site: Site, *_: Any) -> Wiring:
+    return site.nothing() if site.output else replay(site, 0)
 
 
 @rule("aten._embedding_bag_backward", meaning="sum")

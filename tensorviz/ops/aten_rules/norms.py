@@ -159,3 +159,9 @@ def _weight_norm_backward(
     if site.output:
         return labelled(site, [dim], *slots, shape=flat)
     return labelled(site, own, *slots, (length, [dim], flat))
+
+
+@rule("aten.renorm", "aten.renorm_", "aten.embedding_renorm_", meaning="renorm")
+def _renorm(site: Site, x: Any, *_: Any) -> Wiring:
+    """A slice whose norm is NaN is left as it is."""
+    return site.elementwise(x)

@@ -54,6 +54,8 @@ _ARITHMETIC = """
     special_i1e special_log_ndtr special_modified_bessel_i0 special_modified_bessel_i1
     special_modified_bessel_k0 special_modified_bessel_k1 special_ndtri special_xlog1py special_zeta
     special_scaled_modified_bessel_k0 special_scaled_modified_bessel_k1 special_spherical_bessel_j0
+    special_hermite_polynomial_h special_hermite_polynomial_he special_laguerre_polynomial_l
+    special_legendre_polynomial_p
 """
 # Their other arguments are settings, not operands.
 _ACTIVATIONS = """
@@ -61,7 +63,7 @@ _ACTIVATIONS = """
     mvlgamma polygamma relu round sigmoid silu softplus softshrink _prelu_kernel _conj _neg_view
     elu_backward gelu_backward hardswish_backward log_sigmoid_backward logit_backward mish_backward
     native_dropout_backward sigmoid_backward silu_backward softplus_backward tanh_backward
-    _prelu_kernel_backward normal poisson bernoulli _standard_gamma
+    _prelu_kernel_backward rrelu_with_noise_backward normal poisson bernoulli _standard_gamma
 """
 # Their other tensor only selects.
 _GATED = """
@@ -114,6 +116,11 @@ def _subtract_from(site: Site, x: Any, other: Any, alpha: Any = 1) -> Wiring:
 @rule(*aten("native_dropout"), meaning="dropout")
 def _dropout(site: Site, x: Any, *_: Any) -> Wiring:
     return site.nothing() if site.output else site.elementwise(x)
+
+
+@rule(*aten("rrelu_with_noise"), meaning="leaky_relu")
+def _random_leak(site: Site, x: Any, noise: Any, *_: Any, **__: Any) -> Wiring:
+    return site.elementwise(noise if site.output else x)
 
 
 @rule(*aten("where"), meaning="where")
@@ -194,7 +201,7 @@ def _adam(site: Site, *tensors: Any, amsgrad: bool, weight_decay: float, **_: An
     return site.elementwise(*numbers(*feeds[site.output]))
 
 
-@rule("aten._fused_sgd_", meaning="add")
+@rule("aten._fused_sgd_", meaning="sgd")
 def _sgd(site: Site, parameter: Any, gradient: Any, buffer: Any, **options: Any) -> Wiring:
     momentum = None if options["is_first_step"] else buffer
     decayed = parameter if options["weight_decay"] else None

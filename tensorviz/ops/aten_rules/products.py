@@ -1,12 +1,19 @@
-"""Matrix products, distances and linear algebra."""
+"""Matrix products and distances."""
 
 from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.aten_rules.spelling import Slot, aten, labelled, name_of
-from tensorviz.ops.call import Operand
-from tensorviz.ops.families import Composed, Contraction, Indexing, Masked, Reduction
+from tensorviz.ops.aten_rules.spelling import aten, labelled, name_of
+from tensorviz.ops.families import (
+    Composed,
+    Contraction,
+    Everything,
+    Indexing,
+    Labelled,
+    Reduction,
+    Reversed,
+)
 from tensorviz.ops.registry import rule
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
@@ -59,51 +66,22 @@ def _cross(site: Site, a: Any, b: Any, dim: int = -1) -> Wiring:
     return labelled(site, axes, (a, lanes), (b, lanes))
 
 
-@rule("aten.linalg_inv_ex", "aten.linalg_pinv", meaning="inv")
-@rule("aten._linalg_det", meaning="det")
-@rule("aten._linalg_slogdet", meaning="slogdet")
-@rule("aten.linalg_matrix_exp", "aten._linalg_svd", "aten.linalg_qr")
-@rule("aten.linalg_lu_factor_ex", "aten.linalg_eig")
-def _whole_matrix(site: Site, a: Any, *_: Any, **__: Any) -> Wiring:
-    """Which entries a NaN spoils depends on pivots and on zeros, so it is said to spoil all."""
-    stack = len(site.shape_of(a)) - 2
-    result = [*range(stack), *"ij"[: len(site.shape) - stack]]
-    return labelled(site, result, (a, [*range(stack), "row", "column"]))
+@rule("aten._pdist_backward", meaning="cdist_backward")
+def _pair_distances_backward(site: Site, gradient: Any, x: Any, p: Any, made: Any) -> Wiring:
+    pairs = Indexing(site.shape, (np.transpose(np.triu_indices(site.shape[0], 1)),))
+    spread = Composed(Reversed(pairs), [Labelled(["p"], [pairs.shape[:1]], "pek", pairs.shape)])
+    wiring = site.wire(spread, gradient) | site.wire(spread, made)
+    return wiring | labelled(site, "ik", (x, "jk"))
 
 
-@rule("aten.linalg_cholesky_ex", "aten.cholesky", meaning="cholesky")
-def _cholesky(site: Site, a: Operand, upper: bool = False, **_: Any) -> Wiring:
-    (part,) = _whole_matrix(site, a).parts
-    lower = np.tri(site.shape_of(a)[-1], dtype=bool)
-    return site.wire(Masked(part.relation, [lower.T if upper else lower]), a)
+@rule("aten.dist", meaning="norm")
+def _distance(site: Site, a: Any, b: Any, *_: Any) -> Wiring:
+    return site.wire(Everything([site.shape_of(a), site.shape_of(b)], ()), a, b)
 
 
-@rule("aten.linalg_solve_triangular", meaning="solve")
-def _solve_triangular(
-    site: Site, a: Any, b: Any, *, upper: bool, left: bool = True, **_: Any
-) -> Wiring:
-    matrix, given = _solving(site, a, b, left)
-    (part,) = labelled(site, _solved(site), matrix).parts
-    lower = np.tri(site.shape_of(a)[-1], dtype=bool)
-    triangle = site.wire(Masked(part.relation, [lower.T if upper else lower]), a)
-    return triangle | labelled(site, _solved(site), given)
-
-
-def _solved(site: Site) -> list[Any]:
-    return [*range(2 - len(site.shape), 0), "i", "j"]
-
-
-def _solving(site: Site, a: Any, b: Any, left: bool) -> tuple[Slot, Slot]:
-    lanes = ("row", "j") if left else ("i", "column")
-    stacks = [range(2 - len(site.shape_of(x)), 0) for x in (a, b)]
-    return (a, [*stacks[0], "row", "column"]), (b, [*stacks[1], *lanes])
-
-
-@rule("aten._linalg_solve_ex", meaning="solve")
-def _solve(site: Site, a: Any, b: Any, left: bool = True, **_: Any) -> Wiring | None:
-    stack, shape = site.shape_of(a)[:-2], site.shape_of(b)
-    if site.output or len(shape) == len(stack) + 1 == len(site.shape):
-        wiring = _whole_matrix(site, a)
-        lanes = [*range(len(stack)), "row"]
-        return wiring if site.output else wiring | labelled(site, [*lanes[:-1], "i"], (b, lanes))
-    return labelled(site, _solved(site), *_solving(site, a, b, left)) if len(shape) > 1 else None
+@rule("aten._trilinear", meaning="bilinear")
+def _trilinear(site: Site, *args: Any) -> Wiring:
+    """Three tensors, the axes that each lacks, and those that their product is summed over."""
+    axes = range(len(site.shape) + len(args[6]))
+    having = [[axis for axis in axes if axis not in lacking] for lacking in args[3:7]]
+    return labelled(site, having[3], *zip(args[:3], having, strict=False))

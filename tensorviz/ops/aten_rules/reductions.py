@@ -82,7 +82,7 @@ def _log_softmax_backward(site: Site, gradient: Any, result: Any, dim: Any, *_: 
     return _along(site, gradient, dim) | site.elementwise(result, gates=[finite])
 
 
-@rule("aten.sort", reads=True)
+@rule("aten.sort", "aten.mode", reads=True)
 def _sort(site: Site, x: Any, dim: Any = -1, *_: Any, **__: Any) -> Wiring:
     if site.output:
         return (

@@ -13,7 +13,7 @@ __all__: list[str] = []
 
 _MOVES = """
     stack flip roll rot90 tril triu diagonal diagonal_copy diag_embed diagonal_backward unfold
-    im2col pixel_shuffle pixel_unshuffle channel_shuffle block_diag narrow_copy
+    im2col pixel_shuffle pixel_unshuffle channel_shuffle block_diag narrow_copy unfold_copy
 """
 _PADS = " ".join(f"{kind}_pad{n}d" for kind in ("reflection", "replication") for n in (1, 2, 3))
 _NEAREST = " ".join(
@@ -25,21 +25,23 @@ def _key(site: Site, x: Any, dim: int, entry: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * (dim % len(site.shape_of(x))), entry)
 
 
-@rule(*aten("view _unsafe_view _reshape_alias view_copy alias detach"), meaning="reshape")
-@rule(*aten("squeeze"), meaning="squeeze")
-@rule(*aten("unsqueeze"), meaning="expand_dims")
+@rule(
+    *aten("view _unsafe_view _reshape_alias view_copy alias alias_copy detach"), meaning="reshape"
+)
+@rule(*aten("squeeze squeeze_copy"), meaning="squeeze")
+@rule(*aten("unsqueeze unsqueeze_copy"), meaning="expand_dims")
 def _reshape(site: Site, x: Any, *_: Any) -> Wiring:
     if site.call.inputs[x.position].dtype != site.dtype:
         raise Unsure("The bits are read as another type.")
     return site.wire(Reshape(site.shape_of(x), site.shape), x)
 
 
-@rule(*aten("permute"), meaning="transpose")
+@rule(*aten("permute permute_copy"), meaning="transpose")
 def _permute(site: Site, x: Any, dims: Any) -> Wiring:
     return site.wire(Transpose(site.shape_of(x), dims), x)
 
 
-@rule(*aten("t transpose"), meaning="transpose")
+@rule(*aten("t t_copy transpose transpose_copy"), meaning="transpose")
 def _swap(site: Site, x: Any, first: int = 0, second: int = -1) -> Wiring:
     axes = list(range(len(site.shape)))
     if axes:
@@ -47,7 +49,7 @@ def _swap(site: Site, x: Any, first: int = 0, second: int = -1) -> Wiring:
     return _permute(site, x, axes)
 
 
-@rule(*aten("expand"), meaning="broadcast_to")
+@rule(*aten("expand expand_copy"), meaning="broadcast_to")
 def _expand(site: Site, x: Any, *_: Any, **__: Any) -> Wiring:
     return site.elementwise(x)
 
@@ -64,11 +66,12 @@ def _slice(
     return _select(site, x, dim, slice(start, end, step))
 
 
-@rule("aten.unbind", meaning="unstack")
+@rule("aten.unbind", "aten.unbind_copy", meaning="unstack")
 def _unbind(site: Site, x: Any, dim: int = 0) -> Wiring:
     return _select(site, x, dim, site.output)
 
 
+@rule("aten.split_with_sizes_copy", meaning="split")
 @rule(*aten("split split_with_sizes unsafe_split unsafe_split_with_sizes"), meaning="split")
 def _split(site: Site, x: Any, sizes: Any, dim: int = 0) -> Wiring:
     start = sum(sizes[: site.output]) if isinstance(sizes, list) else sizes * site.output

@@ -35,6 +35,12 @@ _POLES = {
         f: (f"The slope of {f} at 1 and -1 is infinite", _INSIDE) for f in ("acos", "asin", "atanh")
     },
 }
+_REPEATED = {
+    "linalgeigh": "Two eigenvalues are equal",
+    "linalgeig": "Two eigenvalues are equal",
+    "linalgsvd": "Two singular values are equal, or one is 0",
+}
+_SEPARATE = "Add a little noise to the matrix, or use the values alone, whose gradient is finite."
 _DIVIDING = ("divide", "reciprocal", "rsqrt", "power")
 _MASK_THE_INPUT = (
     "where and masks drop a value but not its slope: mask the input of {} too, as in "
@@ -64,6 +70,9 @@ def in_gradient(
         if flowing:
             return _told(found, f"{fact}. {dropped}.", _MASK_THE_INPUT.format(name))
         return _told(found, f"{fact}.", f"{remedy}, or leave such elements out before {name}.")
+    if e.meaning == "divide" and name in _REPEATED and len(zeros) > len(flowing):
+        told = f"{_REPEATED[name]}, so the vectors have no derivative."
+        return _told(found, told, _SEPARATE)
     if e.meaning == "divide" and name == "prod":
         told = "PyTorch finds the slope of prod by dividing the product by each factor."
         return _told(found, told, "Keep the product finite, or add logarithms instead.")

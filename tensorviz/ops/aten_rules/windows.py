@@ -1,5 +1,6 @@
 """Convolution, pooling and resampling, and their gradients."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -157,9 +158,9 @@ def _resample_backward(site: Site, gradient: Any, size: Any, shape: Any, *settin
     return site.wire(Reversed(forward), gradient)
 
 
-@rule("aten.grid_sampler_2d", "aten.grid_sampler_3d", meaning="resize", reads=True)
-def _grid_sample(site: Site, x: Any, grid: Any, *settings: Any) -> Wiring:
-    name, shape, places = name_of(site), site.shape_of(x), site.array(grid).astype(np.float32)
+def _sampling(site: Site, image: Any, grid: Any, settings: Sequence[Any]) -> Probed:
+    name, shape = name_of(site).removesuffix("_backward"), site.shape_of(image)
+    places = site.array(grid).astype(np.float32)
     # PyTorch's backward kernel crashes on a coordinate that is not finite.
     places = np.where(np.isfinite(places), places, np.float32(0))
     if places.size and np.abs(places).max() > _FARTHEST:
@@ -169,8 +170,24 @@ def _grid_sample(site: Site, x: Any, grid: Any, *settings: Any) -> Wiring:
         blank = np.zeros(shape, np.float32)
         return run(f"{name}_backward", gradient, blank, places, *settings, [True, False])
 
-    sampled = Probed(
-        shape, site.shape, lambda image: run(name, image, places, *settings), transpose
-    )
-    axes = range(len(shape))
-    return labelled(site, axes, (grid, [0, *axes[2:], "coordinate"])) | site.wire(sampled, x)
+    result = (*shape[:2], *places.shape[1:-1])
+    return Probed(shape, result, lambda x: run(name, x, places, *settings), transpose)
+
+
+@rule("aten.grid_sampler_2d", "aten.grid_sampler_3d", meaning="resize", reads=True)
+def _grid_sample(site: Site, x: Any, grid: Any, *settings: Any) -> Wiring:
+    axes = range(len(site.shape))
+    placed = labelled(site, axes, (grid, [0, *axes[2:], "coordinate"]))
+    return placed | site.wire(_sampling(site, x, grid, settings), x)
+
+
+@rule("aten.grid_sampler_2d_backward", "aten.grid_sampler_3d_backward", reads=True)
+def _grid_sample_backward(site: Site, gradient: Any, x: Any, grid: Any, *rest: Any) -> Wiring:
+    sampled, axes = _sampling(site, x, grid, rest[:3]), range(len(site.shape))
+    if gradient_asked(site, rest[3]) == 0:
+        anywhere = labelled(site, axes, (grid, [0, *range(-len(axes) + 1, 0)]))
+        return site.wire(Reversed(sampled), gradient) | anywhere
+    result = [0, *axes[2:], "coordinate"]
+    channels = Labelled([axes], [sampled.shape], result, site.shape)
+    own = labelled(site, result, (gradient, axes), (grid, [*result[:-1], "any"]))
+    return own | site.wire(Composed(channels, [sampled]), x)

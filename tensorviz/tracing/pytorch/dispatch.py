@@ -63,7 +63,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         self._tensors = tensors
         self._memories = tensors.memories
         self._crossings = crossings
-        self._amendments = Formulas(crossings).amendments
+        self._formulas = Formulas(crossings)
         self._before = before
         self._pruned = 0
         self._gradients: dict[int, Value] = {}
@@ -80,6 +80,8 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         if types and any(map(has_own_dispatch, types)):
             return NotImplemented  # The subclass goes first, and we see the ops that it runs.
         schema, kwargs = schema_of(func), kwargs or {}
+        if args and type(args[0]) is not _Tensor:
+            args = schema.rewrap(args)
         if schema.role in _NO_STEP:
             return self._pass(schema, args, kwargs)
         # The views inside a derivative or a layer are half of all ops, and tell the user nothing.
@@ -94,9 +96,9 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             where = self._whereabouts.find(caller)
             if views and where.inner and self._memories.covers(args[0]):
                 return func._op(*args, **kwargs)
-            amend = self._amendments.get(where.node or schema.name)
+            amend = Formulas.amendments.get(where.node or schema.name)
             if amend and (not where.node or self._whereabouts.is_engine(caller)):
-                if callable(found := amend(func, args, kwargs, where)):
+                if callable(found := amend(self._formulas, func, args, kwargs, where)):
                     with self:
                         return found()
                 where = where._replace(doubt=where.doubt or found)

@@ -5,7 +5,7 @@ NaN where a plain run has none, or none where it has one. Each is put right at i
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -33,13 +33,6 @@ class Formulas:
     def __init__(self, crossings: Crossings) -> None:
         self._crossings = crossings
         self._earlier: tuple[Any, ...] = ()  # what the derivative's op before the last one left
-        # By autograd's name for the derivative, or else by the op's.
-        self.amendments: dict[str, Callable[[Any, Any, Any, Where], Amendment]] = {
-            **dict.fromkeys(_CHOICES, self._choice),
-            **dict.fromkeys(("ProdBackward0", "ProdBackward1"), self._product),
-            "MaskedFillBackward1": self._fill,
-            **dict.fromkeys(("aten._linalg_svd", "aten._linalg_eigh"), self._factorisation),
-        }
 
     def _choice(self, func: Any, args: Any, kwargs: Any, where: Where) -> Amendment:
         """An element that was not chosen gets 0, and not 0 times the gradient."""
@@ -86,6 +79,14 @@ class Formulas:
         setting = (*args, "L")[1] if func is _aten._linalg_eigh.default else False
         done = tuple(args[2:]) == (False,)
         return None if done else lambda: func(args[0], setting, False, **kwargs)
+
+    # By autograd's name for the derivative, or else by the op's.
+    amendments: ClassVar[dict[str, Callable[..., Amendment]]] = {
+        **dict.fromkeys(_CHOICES, _choice),
+        **dict.fromkeys(("ProdBackward0", "ProdBackward1"), _product),
+        "MaskedFillBackward1": _fill,
+        **dict.fromkeys(("aten._linalg_svd", "aten._linalg_eigh"), _factorisation),
+    }
 
 
 def _is_transformed(saved: str) -> bool:

@@ -7,7 +7,6 @@ no op has given since the last write is read off those.
 
 import math
 from collections.abc import Callable, Iterable
-from functools import partial
 from operator import call
 from typing import Any
 from weakref import ref
@@ -29,10 +28,14 @@ _SMALL = 2**16  # bytes: a larger tensor is not copied just because a part of it
 _LARGEST_COMPARED = 2**22  # bytes: a larger shared tensor is checked by its peak
 
 
-def _in_use(storage: "ref[Any]") -> Any:
-    """Give a storage if a tensor holds it. Its Python object, which we hold, counts as one use."""
-    held = storage()
-    return held if held is not None and torch._C._storage_Use_Count(held._cdata) > 1 else None
+class _InUse(ref[Any]):
+    """Gives a storage if a tensor holds it. Its Python object, which we hold, counts as one use."""
+
+    __slots__ = ()
+
+    def __call__(self) -> Any:
+        held = super().__call__()
+        return held if held is not None and torch._C._storage_Use_Count(held._cdata) > 1 else None
 
 
 class Memory:
@@ -48,7 +51,7 @@ class Memory:
         # The highest that the writes seen so far can have raised this tensor's version counter to.
         self.version, self.witness = _version(tensor), id(tensor)
         self.storage = ref(storage)
-        self.live = partial(_in_use, self.storage)
+        self.live = _InUse(storage)
         self.values: dict[Key, TorchValue] = {}
         self.layers: list[TorchValue] = []  # each written over those before it
         self.former: list[ref[TorchValue]] = []  # no longer looked up, but still borrowing
@@ -231,6 +234,7 @@ class Memories:
         value.depth = 1
         if type(source) is TorchValue:
             value.source, value.depth = source, source.depth + 1
+            value.viewed = source.viewed or source
         # A view of a view may be the first again, and paths should not go round in circles.
         known = memory.values.get(value.key)
         if known is not None and known.depth < value.depth:
@@ -268,7 +272,7 @@ class Memories:
         value.gradient = layers[-1].gradient
         self._add(GatherStep(place, layers), value)
         if len(layers) == 1:
-            value.source, value.depth = layers[0], 1
+            value.source, value.depth, value.viewed = layers[0], 1, layers[0]
         elif value.fills(storage):
             for layer in memory.layers:
                 if memory.values.get(layer.key) is not layer:
@@ -312,8 +316,9 @@ class Memories:
     def _let_go(self, value: TorchValue) -> None:
         if value.derived and value.nbytes > _SMALL and value._peak is None:
             value.data = value.source = None
-        elif value.nbytes <= _SMALL or value.weight <= self._allowance:
-            self._allowance -= value.weight
+        elif value.nbytes <= _SMALL or value.nbytes <= self._allowance:
+            self._allowance -= value.nbytes
+            self._history.weight += value.nbytes if value.depth else 0
             value.secure()
         else:
             self._note_births()

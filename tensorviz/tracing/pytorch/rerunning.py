@@ -3,6 +3,7 @@
 A result borrows the user's memory, where a C++ or Triton kernel can write without any op.
 """
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -24,12 +25,26 @@ def unexplained(step: Step, schema: Schema, device: Any) -> list[Mask]:
     random = torch.Tag.nondeterministic_seeded in schema.func.tags
     devices = [] if device.type == "cpu" else [device]
     with unobserved(), torch.no_grad(), torch.random.fork_rng(devices, device_type=device.type):
-        finite = [again.isfinite().cpu().numpy() for again in _run(step, schema, device)]
+        finite: list[Mask] = []
+        with warnings.catch_warnings(action="ignore"):  # The user has had them already.
+            _Caught.apply(lambda: finite.extend(map(_finite, _run(step, schema, device))))
     marks = []
     for value, again in zip(step.outputs, finite, strict=True):
         bad = value.where("nan") | value.where("inf")
         marks.append(bad & (again.all() if random else again.reshape(value.shape)))
     return marks
+
+
+class _Caught(torch.autograd.Function):  # type: ignore[misc]
+    """Under `apply`, a kernel's warnings become Python's. Under a bare op, they go to stderr."""
+
+    @staticmethod
+    def forward(context: Any, work: Callable[[], None]) -> None:
+        work()
+
+
+def _finite(tensor: Any) -> Mask:
+    return np.asarray(tensor.isfinite().cpu())
 
 
 def _run(step: Step, schema: Schema, device: Any) -> list[Any]:

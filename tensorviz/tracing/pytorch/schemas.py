@@ -36,8 +36,16 @@ class Schema:
     mask: int | None = None  # the argument that says which gradients it returns
     reshapes: bool = False  # it changes its first argument's layout in place
     scratch: bool = False  # its further results are for its gradient, and may well hold -inf
+    tensors: tuple[int, ...] = ()  # the arguments that must be tensors, and not numbers
     custom: bool = False  # it is not one of ATen's
     training: int | None = None  # the argument without which it writes nothing
+
+    def rewrap(self, args: Sequence[Any]) -> Sequence[Any]:
+        """A mode is handed a tensor that wraps a number as that number, which few ops accept."""
+        for i in self.tensors:
+            if dtype := i < len(args) and _NUMBERS.get(type(args[i])):
+                args = (*args[:i], torch.tensor(args[i], dtype=dtype), *args[i + 1 :])
+        return args
 
     def written(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """Give the tensors that a call will write to."""
@@ -90,6 +98,8 @@ _ROLES = {
 _BATCH_NORMS = ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm")
 _EACH = ("_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad", "_amp_foreach_")
 _OWN_KERNELS = ("CPU", "CUDA", "CompositeExplicitAutograd")
+_TENSOR = torch.TensorType.get()
+_NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 _SCHEMAS: dict[int, Schema] = {}
 
 
@@ -112,6 +122,7 @@ def _describe(func: Any) -> Schema:
         return Schema(func, name, "composite")
     if short in _BATCH_NORMS:
         return Schema(func, name, "computes", writes=(3, 4), training=5)
+    strict = not torch._C._should_allow_numbers_as_tensors(short)
     reshapes = torch.Tag.inplace_view in func.tags
     role = _ROLES.get(short) if space == "aten" else None
     written = [a for a in arguments if a.alias_info and a.alias_info.is_write and not reshapes]
@@ -125,6 +136,7 @@ def _describe(func: Any) -> Schema:
         mask=next((i for i, a in enumerate(arguments) if a.name == "output_mask"), None),
         reshapes=reshapes,
         scratch=short.startswith(("_ctc_loss", "_scaled_dot_product")) and "backward" not in short,
+        tensors=tuple([i for i, a in enumerate(arguments) if strict and a.type == _TENSOR]),
         custom=space != "aten",
         training=5 if short == "_native_batch_norm_legit" and written else None,
     )

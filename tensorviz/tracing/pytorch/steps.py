@@ -10,6 +10,7 @@ from tensorviz.ops.call import Diagnosis, Index, Relation
 from tensorviz.tracing.aliasing import Alias
 from tensorviz.tracing.operands import OPERAND
 from tensorviz.tracing.places import Place
+from tensorviz.tracing.pytorch.parts import PartsAlias
 from tensorviz.tracing.pytorch.rerunning import unexplained
 from tensorviz.tracing.pytorch.schemas import Schema
 from tensorviz.tracing.pytorch.values import TorchValue
@@ -62,8 +63,9 @@ class TorchStep(Step):
 
     @functools.cached_property
     def _unexplained(self) -> list[Bits] | None:
+        assert self.schema is not None
         try:
-            return self.schema and [*map(Bits, unexplained(self, self.schema, self.device))]
+            return [*map(Bits, unexplained(self, self.schema, self.device))]
         except (NotKeptError, RuntimeError, IndexError, TypeError, ValueError):
             return None
 
@@ -112,6 +114,12 @@ class GatherStep(AliasStep):
     def alias(self) -> Alias:  # type: ignore[override]
         values: Any = (*self.inputs, self.outputs[0])
         return Alias([value.layout for value in values[:-1]], values[-1].layout)
+
+    def relation(self, output: int = 0) -> Relation | None:
+        values: Any = (*self.inputs, self.outputs[0])
+        if {value.dtype.char for value in values} in ({"f", "F"}, {"d", "D"}):
+            return PartsAlias(values[:-1], values[-1])
+        return super().relation(output)
 
 
 class EmptyStep(TorchStep):

@@ -64,6 +64,7 @@ class TorchValue(Value):
     derived = False  # it only views or gathers other values, and nothing has computed with it
     gradient = False  # it descends from the seed of a backward pass
     source: "TorchValue | None" = None  # what it views: one scan may serve both
+    viewed: "TorchValue | None" = None  # while that borrows the same storage, it bears the weight
     unscanned: list["TorchValue"] | None = None  # off the CPU, those to be scanned along with it
 
     def __init__(self, key: Key, storage: Any) -> None:
@@ -99,6 +100,8 @@ class TorchValue(Value):
         if self.data is None:
             return super().weight
         if self.borrows and self.depth:
+            if self.viewed is not None and self.viewed.data is self.data:
+                return _LIGHTEST_VIEW
             return max(min(self.nbytes, int(self.data.nbytes())), _LIGHTEST_VIEW)
         return int(self.nbytes)
 
