@@ -1,6 +1,7 @@
 """Keeping a library's warnings from the user."""
 
 import contextlib
+import os
 import threading
 import warnings
 from collections.abc import Iterator
@@ -19,3 +20,13 @@ def quietly() -> Iterator[None]:
     """
     with _alone, warnings.catch_warnings(action="ignore"):
         yield
+
+
+def _after_fork() -> None:
+    """The thread that held the lock does not exist in the child."""
+    global _alone
+    _alone = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
