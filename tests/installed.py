@@ -43,7 +43,8 @@ assert "numba" not in sys.modules
 
 x = np.zeros((2048, 2048), np.float32)
 x[1234, 567] = np.nan
-assert tv.summary(x).nan == 1
+assert [tv.summary(x).nan for _ in range(3)] == [1, 1, 1]
+assert "numba" in sys.modules
 assert tv.locate(x).indices.tolist() == [[1234, 567]]
 assert tv.Inspector(x).axes == (0, 1)
 
