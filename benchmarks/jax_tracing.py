@@ -49,6 +49,16 @@ def eager(size: int) -> Callable[[], Any]:
     return run
 
 
+def library(size: int) -> Callable[[], Any]:
+    def run() -> Any:
+        x = jnp.ones((size, size))
+        for row in range(size - 1):
+            x = x.at[row].set(jnp.where(x[row + 1] > 0, jax.nn.softmax(x[:, row]), 0))
+        return x
+
+    return run
+
+
 class Network(nn.Module):
     width: int
 
@@ -88,6 +98,7 @@ def main() -> None:
         "scan, 50 turns of 262144": partial(decay, 2**18, 50),
         "eager, 16 x 16": partial(eager, 16),
         "eager, 512 x 512": partial(eager, 512),
+        "eager indexing and jax.nn, 16 x 16": partial(library, 16),
         "Flax step under jit, width 32": partial(training, 32, True),
         "Flax step under jit, width 512": partial(training, 512, True),
         "Flax step, eager, width 32": partial(training, 32, False),

@@ -60,6 +60,22 @@ def test_later_turns_of_an_eager_loop_are_recorded_like_the_first():
     assert jax._src.core.trace_state_clean()
 
 
+def test_each_turn_of_an_eager_loop_has_its_own_operands():
+    def run(x, divisors):
+        y = x
+        for divisor in divisors:
+            y = (y + x) / divisor  # born
+        return y
+
+    divisors = [2.0, 4.0, 0.5, 1e-9]
+    trace = tv.trace(run, jnp.ones(1, jnp.float16), divisors)
+    sums = [step.inputs for step in trace.steps if step.op == "add"]
+    assert [(a[0], b[0]) for a, b in sums] == [(1, 1), (1, 1), (0.5, 1), (3, 1)]
+    assert [step.args[1] for step in trace.steps if step.op == "div"][:3] == divisors[:3]
+    assert_born(trace.origin(), "div", (0,), kind="inf")
+    assert trace.origin().operands == (4, 0)
+
+
 def test_a_jitted_function_is_traced_and_compiled_once():
     runs, compiled = [], []
 

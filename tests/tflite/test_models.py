@@ -203,10 +203,11 @@ def test_bad_inputs(tmp_path, args, kind, words):
     assert isinstance(caught.value, tv.TensorvizError)
 
 
-def test_an_unregistered_op(tmp_path):
+@pytest.mark.parametrize("op", ["Mystery", "FlexErf"])
+def test_an_unregistered_op(tmp_path, op):
     graph = Graph()
-    graph.node("Mystery", [graph.input((2,))], (2,))
-    with pytest.raises(tv.TensorvizError, match="no kernel for its op Mystery\\."):
+    graph.node(op, [graph.input((2,))], (2,))
+    with pytest.raises(tv.TensorvizError, match=rf"no kernel for its op {op}\."):
         graph.load(tmp_path)
 
 

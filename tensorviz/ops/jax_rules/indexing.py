@@ -12,7 +12,7 @@ from tensorviz.ops.naming import primitive
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
-__all__: list[str] = []
+__all__ = ["fitted_box"]
 
 Axes = Sequence[int]
 
@@ -20,10 +20,10 @@ _PROMISES = "indices_are_sorted unique_indices"
 _UPDATING = f"{_PROMISES} update_jaxpr update_consts"
 
 
-def _box(site: Site, shape: Shape, starts: Sequence[Any], sizes: Axes) -> tuple[slice, ...]:
+def fitted_box(shape: Shape, starts: Sequence[Any], sizes: Axes) -> tuple[slice, ...]:
     """XLA moves a slice that sticks out until it fits."""
     firsts = [
-        min(max(int(site.value(start)), 0), length - size)
+        min(max(int(start), 0), length - size)
         for start, length, size in zip(starts, shape, sizes, strict=True)
     ]
     return tuple(slice(first, first + size) for first, size in zip(firsts, sizes, strict=True))
@@ -32,13 +32,13 @@ def _box(site: Site, shape: Shape, starts: Sequence[Any], sizes: Axes) -> tuple[
 @primitive("dynamic_slice:slice")
 def _dynamic_slice(site: Site, x: Any, *starts: Any, slice_sizes: Axes) -> Wiring:
     shape = site.shape_of(x)
-    return site.wire(Indexing(shape, _box(site, shape, starts, slice_sizes)), x)
+    return site.wire(Indexing(shape, fitted_box(shape, site.value(starts), slice_sizes)), x)
 
 
 @primitive("dynamic_update_slice:assign")
 def _dynamic_update(site: Site, x: Any, update: Any, *starts: Any) -> Wiring:
     sizes = site.shape_of(update)
-    key = _box(site, site.shape, starts, sizes)
+    key = fitted_box(site.shape, site.value(starts), sizes)
     return site.wire(Assignment(site.shape, key, sizes), x, update)
 
 

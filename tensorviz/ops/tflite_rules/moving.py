@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.families import Indexing, Reshape, Transpose
+from tensorviz.ops.families import Assignment, Indexing, Reshape, Transpose
+from tensorviz.ops.jax_rules.indexing import fitted_box
 from tensorviz.ops.naming import builtin
-from tensorviz.ops.site import Site, Unsure
+from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
 __all__: list[str] = []
@@ -114,9 +115,24 @@ def _mirror(site: Site, x: Any, widths: Any, mode: int = 0, **_: Any) -> Wiring:
 
 @builtin("GATHER:getitem")
 def _gather(site: Site, x: Any, at: Any, axis: int = 0, batchDims: int = 0, **_: Any) -> Wiring:
-    if batchDims:
-        raise Unsure("The indices are batched.")
-    return _index(site, x, axis, site.array(at))
+    shape, indices = site.shape_of(x), site.array(at)
+    if not batchDims:
+        return _index(site, x, axis, indices)
+    batch = indices.shape[:batchDims]
+
+    def gather(x: Any) -> Any:
+        along = axis % len(shape) - len(batch)
+        taken = [np.take(x[member], indices[member], along) for member in np.ndindex(batch)]
+        return np.reshape(taken, site.shape)
+
+    return site.move(gather, x)
+
+
+@builtin("DYNAMIC_UPDATE_SLICE:assign")
+def _update(site: Site, x: Any, update: Any, starts: Any, **_: Any) -> Wiring:
+    sizes = site.shape_of(update)
+    key = fitted_box(site.shape, _numbers(site, starts), sizes)
+    return site.wire(Assignment(site.shape, key, sizes), x, update)
 
 
 @builtin("EMBEDDING_LOOKUP:getitem")
@@ -142,3 +158,36 @@ def _shuffle(site: Site, x: Any, blockSize: int, **_: Any) -> Wiring:
     if "DEPTH_TO" in site.call.op:
         split = (height, width, blockSize, blockSize)
     return site.move(lambda x: x.reshape(n, *split, -1).swapaxes(2, 3).reshape(site.shape), x)
+
+
+@builtin("SPACE_TO_BATCH_ND")
+def _to_batch(site: Site, x: Any, block: Any, widths: Any, **_: Any) -> Wiring:
+    steps, margins = _numbers(site, block), [(0, 0), *site.array(widths), (0, 0)]
+
+    def deal(x: Any, fill: Any) -> Any:
+        padded = np.pad(x, margins, constant_values=fill.item())
+        return np.concatenate([padded[key] for key in _phases(steps)])
+
+    return site.move(deal, x, 0)
+
+
+@builtin("BATCH_TO_SPACE_ND")
+def _to_space(site: Site, x: Any, block: Any, crops: Any, **_: Any) -> Wiring:
+    steps, starts = _numbers(site, block), site.array(crops)[:, 0]
+
+    def weave(x: Any) -> Any:
+        keys = _phases(steps)
+        whole = np.empty((site.shape[0], *np.multiply(x.shape[1:-1], steps), x.shape[-1]), x.dtype)
+        for key, part in zip(keys, np.split(x, len(keys)), strict=True):
+            whole[key] = part
+        return whole[:, *map(slice, starts, starts + site.shape[1:-1])]
+
+    return site.move(weave, x)
+
+
+def _phases(steps: list[int]) -> list[tuple[slice, ...]]:
+    """Give the keys that take every `steps`-th pixel of a batch, from each possible start."""
+    return [
+        (slice(None), *(slice(start, None, step) for start, step in zip(at, steps, strict=True)))
+        for at in np.ndindex(*steps)
+    ]

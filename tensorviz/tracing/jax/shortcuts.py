@@ -46,7 +46,8 @@ class Shortcuts:
             if type(x) is ARRAY:
                 key.append(id(x.aval))
             elif type(x) is int or (type(x) is float and x - x == 0):
-                key.append((type(x), x))
+                # Whether a dtype can hold a number depends on its value, unless that is ordinary.
+                key.append(type(x) if 2**-9 <= abs(x) <= 2**7 else (type(x), x))
             else:
                 return None
         return tuple(key)

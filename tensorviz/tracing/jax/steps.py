@@ -1,6 +1,7 @@
 """The steps of a JAX program."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tensorviz.ops.call import Diagnosis, Index, Operand, Relation
@@ -9,7 +10,7 @@ from tensorviz.tracing.jax.sites import Mode, Site
 from tensorviz.tracing.jax.wording import reword
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.steps import NO_KEYWORDS, HiddenStep, Step
-from tensorviz.tracing.values import Value
+from tensorviz.tracing.values import Value, first_marked
 
 __all__ = ["CompiledStep", "PrimitiveStep", "Turn"]
 
@@ -59,9 +60,11 @@ class PrimitiveStep(Step):
     def diagnose(self, index: Index, output: int = 0) -> Diagnosis:
         if known := (self.diagnoses or {}).get((output, index)):
             return known
-        return reword(
-            super().diagnose(index, output), Evidence(self.call, index, output), self._site
-        )
+        evidence = Evidence(self.call, index, output)
+        found = reword(super().diagnose(index, output), evidence, self._site)
+        if self._guessing and (at := first_marked(self.inputs[-1].where("nan"))) is not None:
+            return replace(found, suspect=(len(self.inputs) - 1, at))  # It is an Inf's root.
+        return found
 
 
 class CompiledStep(HiddenStep):

@@ -21,6 +21,11 @@ __all__ = ["Model", "load_model"]
 
 Array = NDArray[Any]
 
+# A custom op, a newer builtin, or one of TensorFlow's own, whose name begins with Flex.
+_WITHOUT_KERNEL = re.compile(
+    r"(?:unresolved custom op: |builtin opcode '|\((?=Flex))([^\s')]*[^\s'.)])"
+)
+
 
 def load_model(path: str | os.PathLike[str]) -> "Model":
     """Load a `.tflite` file."""
@@ -147,8 +152,7 @@ class Model:
             )
 
     def _unloadable(self, error: Exception) -> BadValueError:
-        text = str(error)
-        if op := re.search(r"(?:unresolved custom op: |builtin opcode ')([^\s']*[^\s'.])", text):
+        if op := _WITHOUT_KERNEL.search(str(error)):
             return BadValueError(
                 f"Cannot load {self.name}: LiteRT has no kernel for its op {op[1]}. Convert the "
                 "model again with builtin ops only, or upgrade ai-edge-litert."
@@ -220,4 +224,4 @@ def _read(interpreter: Any, number: int) -> Array | None:
 
 
 def _reason(error: BaseException) -> str:
-    return " ".join(str(error).split()).rstrip(".") + "."
+    return " ".join(str(error).replace("Node number", " Node number").split()).rstrip(".") + "."
