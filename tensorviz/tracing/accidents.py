@@ -1,5 +1,7 @@
 """Broadcasts that raise no error, but that the author probably did not mean."""
 
+import numpy as np
+
 from tensorviz.ops import meaning
 from tensorviz.ops.families import Elementwise, Family, Movement, Reduction
 from tensorviz.tracing.drafts import Draft
@@ -22,19 +24,18 @@ def accidental_broadcast(steps: History, step: Step) -> str | None:
     """
     if len(step.inputs) != 2 or not step.outputs:
         return None
-    if step.inputs[0].shape == step.inputs[1].shape or not all(v.shape for v in step.inputs):
+    name = meaning(step.name)
+    if not (name in _PAIRWISE or name.endswith("loss")) or not all(v.shape for v in step.inputs):
         return None
     given = [_unpromoted(steps, step, value) for value in step.inputs]
     low, high = sorted(given, key=lambda value: value.ndim)
     if low.ndim == high.ndim:
         return None
-    name = meaning(step.name)
-    if name not in _PAIRWISE and not name.endswith("loss"):
-        return None
     if not _is_column_against_vector(steps, step, high, low):
         return _wrong_axis(steps, high, low)
+    shape = np.broadcast_shapes(low.shape, high.shape)
     return (
-        f"Shapes {given[0].shape} and {given[1].shape} broadcast to {step.outputs[0].shape}: every "
+        f"Shapes {given[0].shape} and {given[1].shape} broadcast to {shape}: every "
         f"element meets all {low.shape[-1]} of the other's, which is probably an accident. To pair "
         f"them, take `[..., 0]` of the {high.shape}, or `[..., None]` of the {low.shape}."
     )
@@ -57,8 +58,8 @@ def _may_broadcast(draft: Draft) -> bool:
 
 
 def _unpromoted(steps: History, step: Step, value: Value) -> Value:
-    """JAX gives an operand its leading axes of length 1 in a step of their own."""
-    maker = steps.maker(value) if value.shape[0] == 1 else None
+    """JAX adds an operand's leading axes, and PyTorch's losses expand it, in a step apart."""
+    maker = steps.maker(value)
     if maker and maker.place.span == step.place.span and meaning(maker.name) == "broadcast_to":
         return maker.inputs[0] if maker.inputs and maker.inputs[0].shape else value
     return value
@@ -68,7 +69,7 @@ def _is_column_against_vector(steps: History, step: Step, column: Value, vector:
     return (
         column.shape == (*vector.shape, 1)
         and vector.shape[-1] > 1
-        and step.outputs[0].size > vector.size
+        and max(step.outputs[0].size, step.inputs[0].size) > vector.size
         and not _made_a_column(steps, step, column, vector)
     )
 

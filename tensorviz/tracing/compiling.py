@@ -9,11 +9,11 @@ import functools
 import linecache
 import operator
 import pickle
-import warnings
 from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
+from tensorviz.core.quiet import quietly
 from tensorviz.tracing.rewriting import Rewriter
 
 __all__ = ["compile_module", "nested_in", "twin_of"]
@@ -67,7 +67,7 @@ class _Lines:
 def _twin(file: str, qualname: str, code: CodeType, source: _Lines) -> CodeType | None:
     """Code objects from different files or classes can be equal, hence the first arguments."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # The user saw these at the first compile.
+        with quietly():  # The user saw these at the first compile.
             for path in _definitions(source).get((code.co_name, code.co_firstlineno), []):
                 if _spans(path[-1], code) and _is_source_of(path, code):
                     return _rewrite(path, code)

@@ -1,5 +1,6 @@
 """The numbers in a tensor whose ops have no rules: pandas, xarray, a subclass of ndarray."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,22 @@ from numpy.typing import NDArray
 
 from tensorviz.core.dtypes import is_numeric
 
-__all__ = ["numbers_of"]
+__all__ = ["indexed_by", "is_column_of", "numbers_of"]
+
+
+def indexed_by(x: Any) -> Any:
+    """Give the tensor that `df.loc`, `df.iloc`, `df.at` or `x.flat` indexes, else the object."""
+    if type(x) is np.flatiter and type(x.base) is np.ndarray and x.base.flags.c_contiguous:
+        return x.base.reshape(-1)
+    return x.obj if type(x).__module__ == "pandas.core.indexing" else x
+
+
+def is_column_of(x: Any, table: Any) -> bool:
+    """Tell whether a series may be `table.name`, which the rewritten code does not report."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or type(x) is not pandas.Series or type(table) is not pandas.DataFrame:
+        return False
+    return type(x.name) is str and len(x) == len(table) and x.name in table.columns
 
 
 def numbers_of(x: Any) -> NDArray[Any] | None:

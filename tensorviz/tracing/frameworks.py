@@ -34,6 +34,7 @@ def _recorder_of(cls: type) -> str | None:
     return next((RECORDERS[package] for package in packages if package in RECORDERS), None)
 
 
+# Through the cache's own signature, mypy refuses a class as not hashable.
 framework_of: Callable[[type], str | None] = _recorder_of
 
 

@@ -79,6 +79,11 @@ class _ThreadHooks:
             listener.show(formatted)
         return formatted
 
+    def written(self, number: Any) -> Any:
+        if listener := self.listener:
+            listener.written(number)
+        return number
+
     def iterate(self, mark: Mark, iterable: Any) -> Any:
         return listener.iterate(mark, iterable) if (listener := self.listener) else iterable
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from tensorviz.ops import meaning
 from tensorviz.tracing.history import History
 from tensorviz.tracing.origin import Origin
@@ -65,8 +63,7 @@ def is_excused(history: History, origin: Origin, ends: Sequence[Value]) -> bool:
     """
     if "empty" in origin.op:
         return True
-    written = any(np.isinf(operand) for operand in origin.operands)
-    meant = written or origin.op == "input" or meaning(origin.step.name).startswith("log")
+    meant = origin.written or origin.op == "input" or meaning(origin.step.name).startswith("log")
     return origin.kind == "inf" and meant and all(_was_used(history, end) for end in ends)
 
 

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
-import numpy as np
-
-from tensorviz.tracing.kinds import KIND, TENSORS, Kind, contents, is_stateless
-from tensorviz.tracing.operands import OPERAND, Operands
+from tensorviz.tracing.floats import is_shared
+from tensorviz.tracing.foreign import numbers_of
+from tensorviz.tracing.guessing import OUTPUT_KEYWORDS
+from tensorviz.tracing.kinds import KIND, TENSORS, Kind, array_in, contents, is_stateless
+from tensorviz.tracing.operands import Operands
 from tensorviz.tracing.places import Place
-from tensorviz.tracing.recorder import Recorder, is_shared
-from tensorviz.tracing.steps import OpaqueStep
+from tensorviz.tracing.recorder import Recorder
+from tensorviz.tracing.steps import OPERAND, OpaqueStep
 from tensorviz.tracing.values import Value
 
 __all__ = ["LibraryCall"]
@@ -40,6 +41,8 @@ class LibraryCall:
         self._owners: list[Any] = []
         self._returned: int | None = None
         self._whole = whole
+        # Comparing bytes would miss a NaN that is written over a NaN.
+        self._outputs = {id(kwargs[key]) for key in OUTPUT_KEYWORDS if key in kwargs}
         self.step = recorder.running = OpaqueStep(place, name, (), {}, self._inputs)
         self.step.by_name = True
         self.step.args = tuple(self._argument(x) for x in args)
@@ -61,19 +64,26 @@ class LibraryCall:
 
     def __call__(self, result: Any) -> None:
         recorder = self._recorder
-        recorder.libraries[:] = [call for call in recorder.libraries if call() is not self]
+        self._end()
         made = {id(x): x for x in _tensors([result], sys.maxsize) if self._is_new(x, x is result)}
         made |= {id(x): x for x in _tensors(self._owners, _MOST_ITEMS) if self._is_new(x, False)}
-        written = [
-            x for x, value in self._passed.values() if self._whole and self._changed(x, value)
-        ]
+        written = [x for x, value in self._passed.values() if self._wrote(x, value, result)]
         recorder.doubt_reading(self.step)
         recorder.record(self.step, [*made.values(), *written])
         if not self.step.outputs:
             for value in self._inputs:
                 value.shown = True
-            if not all(value.finite for value in self._inputs):
-                recorder.escaped = self.step.place
+            recorder.note_escape(self.step)
+
+    def lend(self) -> None:
+        """End a call that gives an iterator over its arguments, whose items we do not see."""
+        self._end()
+        self._recorder.running = None
+        self._recorder.note_escape(self.step)
+
+    def _end(self) -> None:
+        libraries = self._recorder.libraries
+        libraries[:] = [call for call in libraries if call() is not self]
 
     def _argument(self, x: Any) -> Any:
         kind, recorder, place = KIND[type(x)], self._recorder, self.step.place
@@ -83,52 +93,61 @@ class LibraryCall:
             return Operands(recorder, place, self._inputs).encode(x)
         if value := recorder.value(x, place, self._whole):
             return self._add(x, value)
-        if kind is not Kind.FLOAT:
-            self._look_inside(x, kind)
-        return x if kind is Kind.FLOAT else ...
+        if kind is Kind.FLOAT:
+            return x
+        if kind is Kind.SEQUENCE or kind is Kind.MAPPING:
+            self._look_in_container(x)
+        else:
+            self._look_in_object(x)
+        return ...
 
-    def _look_inside(self, x: Any, kind: str) -> None:
-        recorder, place = self._recorder, self.step.place
-        container = kind is Kind.SEQUENCE or kind is Kind.MAPPING
-        for part in _tensors([x], _MOST_ITEMS):
-            # What an object holds is not read again at each call: it may be a whole data set.
-            if (container or recorder.current(part)) and (
-                v := recorder.value(part, place, container)
-            ):
-                self._add(part, v) if container else self._inputs.append(v)
-        stateless = is_stateless(x)
-        if not container and not stateless:
-            self._owners.append(x)
-        if (len(x) > _MOST_ITEMS) if container else not stateless:
-            self.step.doubt = (
-                f"it may already have been inside the {type(x).__name__} that was passed"
-            )
+    def _look_in_container(self, container: Any) -> None:
+        for x in _tensors([container], _MOST_ITEMS):
+            if value := self._recorder.value(x, self.step.place):
+                self._add(x, value)
+        if len(container) > _MOST_ITEMS:
+            self._doubt(container)
+
+    def _look_in_object(self, owner: Any) -> None:
+        """What an object holds is not read again at each call: it may be a whole data set."""
+        for x in _tensors([owner], _MOST_ITEMS):
+            if self._is_known(x) and (value := self._recorder.value(x, self.step.place, False)):
+                self._inputs.append(value)
+        if not is_stateless(owner):
+            self._owners.append(owner)
+            self._doubt(owner)
+
+    def _doubt(self, x: Any) -> None:
+        self.step.doubt = f"it may already have been inside the {type(x).__name__} that was passed"
 
     def _add(self, x: Any, value: Value) -> Any:
         self._inputs.append(value)
         self._passed[id(x)] = (x, value)
         return OPERAND(len(self._inputs) - 1)
 
-    def _is_new(self, x: Any, is_result: bool) -> bool:
-        kind, recorder = KIND[type(x)], self._recorder
-        if id(x) in self._passed or recorder.current(x):
-            return False
-        if kind is Kind.FLOAT:
-            return not is_shared(x) and (
-                not cmath.isfinite(x) or (is_result and bool(self._inputs))
-            )
-        if recorder.instrumenter.older_name(x) is not None:
-            return False
-        # A view of a known array needs no step: its elements are that array's.
-        return kind is not Kind.ARRAY or not recorder.arrays.shares_known_memory(x)
+    def _is_known(self, x: Any) -> bool:
+        """A view of a known array needs no step: its elements are that array's."""
+        if self._recorder.current(x):
+            return True
+        return KIND[type(x)] is Kind.ARRAY and self._recorder.arrays.shares_known_memory(x)
 
-    def _changed(self, x: Any, value: Value) -> bool:
-        if (
-            KIND[type(x)] not in (Kind.ARRAY, Kind.WRAPPER)
-            or self._recorder.current(x) is not value
-        ):
+    def _is_new(self, x: Any, is_result: bool) -> bool:
+        if id(x) in self._passed or self._is_known(x):
             return False
-        return self._recorder.arrays.changed(np.asarray(x), value)
+        if KIND[type(x)] is not Kind.FLOAT:
+            return self._recorder.instrumenter.older_name(x) is None
+        return not is_shared(x) and (not cmath.isfinite(x) or (is_result and bool(self._inputs)))
+
+    def _wrote(self, x: Any, value: Value, result: Any) -> bool:
+        if not self._whole or self._recorder.current(x) is not value:
+            return False
+        numbers = array_in(x)
+        if KIND[type(x)] is Kind.FOREIGN and (result is None or result is x):  # `inplace=True`
+            numbers = numbers_of(x)
+        if numbers is None:
+            return False
+        resized = numbers.shape != value.shape
+        return resized or id(x) in self._outputs or self._recorder.arrays.changed(numbers, value)
 
 
 def _tensors(objects: Iterable[Any], most: int, depth: int = 0) -> Iterator[Any]:

@@ -10,10 +10,12 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tensorviz.ops import Node, Op, has_rule, identify
 from tensorviz.tracing.callees import ITERATING, is_lasting, name_of, package_of, unbind
+from tensorviz.tracing.foreign import indexed_by
 from tensorviz.tracing.frameworks import RECORDERS, Framework, Unsupported, framework_of
 from tensorviz.tracing.hooks import HOOKS, Mark
 from tensorviz.tracing.kinds import KIND, TENSORS, Kind, array_in, is_container, is_stateless
@@ -81,12 +83,16 @@ class Listener:
         kind = KIND[type(a)]
         if kind is FRAMEWORK:
             return self._hand_over(a, mark.place, mark.name, (a,))
-        if kind in TENSORS or (kind is FLOAT and self.recorder.current(a)):
+        if kind in TENSORS or (kind is FLOAT and self.recorder.value(a, mark.place)):
             return self._ruled.begin(mark.place, mark.name, (a,), NO_KEYWORDS)
-        return None
+        return self.written if kind is FLOAT and self.recorder.floats.is_written(a) else None
+
+    def written(self, number: Any) -> None:
+        """Hear of a NaN or Inf that is written in the code."""
+        self.recorder.floats.note_written(number)
 
     def get(self, mark: Mark, owner: Any, key: Any) -> Any:
-        kind = KIND[type(owner)]
+        kind = KIND[type(owner := indexed_by(owner))]
         if kind in _INERT:
             return None
         if kind is FRAMEWORK:
@@ -96,13 +102,15 @@ class Listener:
         return self._library_operator(mark, owner, (owner, key), whole=False)
 
     def put(self, mark: Mark, owner: Any, key: Any, value: Any) -> Any:
-        kind = KIND[type(owner)]
+        kind = KIND[type(owner := indexed_by(owner))]
         if kind is FRAMEWORK:
             return self._hand_over(owner, mark.place, mark.name, (owner, key, value))
         if (array := array_in(owner)) is not None:
             return self._ruled.begin_assignment(mark.place, array, key, value)
-        if kind is Kind.FOREIGN and KIND[type(value)] in TENSORS:
-            return self._ruled.begin(mark.place, mark.name, (owner, None, value), NO_KEYWORDS)
+        if kind is Kind.FOREIGN:
+            return self._ruled.begin(mark.place, mark.name, (owner, ..., value), NO_KEYWORDS)
+        if type(owner) is np.flatiter:
+            return LibraryCall(self.recorder, mark.place, "flat", (value,), {"out": owner.base})
         return None
 
     def records_writes(self, owner: Any) -> bool:
@@ -126,6 +134,8 @@ class Listener:
                 self.show(*args)
             return None, operands
         if name in ITERATING:
+            if name == "builtins.map" and args and type(args[0]) is not FunctionType:
+                LibraryCall(self.recorder, mark.place, name, args[1:], NO_KEYWORDS).lend()
             return None, tuple([self.iterate(mark, x) for x in operands])
         for x in args:
             if KIND[type(x)] is FRAMEWORK:
@@ -174,10 +184,14 @@ class Listener:
             )
             if value := (framework or self.recorder).current(x):
                 value.shown = True
+                self.recorder.printed |= not framework and not value.finite
 
     def iterate(self, mark: Mark, iterable: Any) -> Any:
         """Follow the scalars that a loop takes out of an array. Rows are views, so need none."""
         if (array := array_in(iterable)) is None:
+            tensor = iterable.base if type(iterable) is np.flatiter else iterable
+            if KIND[type(tensor)] in TENSORS:
+                LibraryCall(self.recorder, mark.place, "iter", (tensor,), NO_KEYWORDS).lend()
             return iterable
         self._arrays.value(array, mark.place, whole=False)
         if array.ndim != 1 or array.dtype.kind in "biu":

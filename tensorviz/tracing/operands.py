@@ -21,12 +21,13 @@ _POINTER_BYTES = 32  # a list's slot, and the number that it keeps alive
 class Operands:
     """The tensors of one op, collected in call order."""
 
-    __slots__ = ("_place", "_recorder", "foreign", "inputs", "unseen")
+    __slots__ = ("_older", "_place", "_recorder", "foreign", "inputs", "unseen")
 
     def __init__(self, recorder: Recorder, place: Place, inputs: list[Value] | None = None) -> None:
         self._recorder = recorder
         self._place = place
         self.inputs = [] if inputs is None else inputs
+        self._older = False  # within a list that came in whole, and is named as one tensor
         self.foreign = False  # one of them would bend NumPy's rules
         self.unseen = False  # one of them holds numbers that we cannot follow
 
@@ -47,7 +48,10 @@ class Operands:
             return x
         if kind is Kind.SEQUENCE:
             return self._sequence(x, depth) if depth < _DEEPEST else None
-        value = self._recorder.value(x, self._place, whole)
+        if kind is Kind.FLOAT and self._older:
+            value = self._recorder.current(x)
+        else:
+            value = self._recorder.value(x, self._place, whole)
         if value is None:
             if kind is Kind.FLOAT or is_stateless(x):
                 return x
@@ -78,11 +82,13 @@ class Operands:
         """A list of followed floats, or one that came in with a NaN, becomes a single tensor."""
         first = len(self.inputs)
         self._recorder.history.weight += len(items) * _POINTER_BYTES
+        if not depth:
+            self._older = self._recorder.instrumenter.older_name(items) is not None
         encoded = type(items)([self.encode(item, True, depth + 1) for item in items])
+        older, self._older = self._older, self._older and depth > 0
         if depth or self.foreign or self.unseen:
             return encoded
         found = self.inputs[first:]
-        older = self._recorder.instrumenter.older_name(items) is not None
         scalars = found and all(not value.shape and value.dtype.kind not in "iu" for value in found)
         if not (scalars or (older and not found)) or (array := _as_array(items)) is None:
             return encoded

@@ -1,23 +1,28 @@
 """The answer to "where was this NaN born?", and its wording."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from tensorviz.core.indexing import format_index
 from tensorviz.ops.call import Index
+from tensorviz.ops.causes.arithmetic import FOLLOW_INF
 from tensorviz.tracing.steps import Step
 from tensorviz.tracing.values import Value
 
 __all__ = ["Hop", "Origin"]
 
 
-class Hop(NamedTuple):
-    """One element on a path: `tensor[index]`, an output of `step`. Its value may be unknown."""
+class _AtStep:
+    """Tells of its step's op, and of where that ran."""
 
-    step: Step
-    tensor: Value
-    index: Index  # type: ignore[assignment]
-    value: Any
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        @property
+        def step(self) -> Step: ...
 
     @property
     def op(self) -> str:
@@ -35,12 +40,30 @@ class Hop(NamedTuple):
     def source(self) -> str:
         return self.step.source
 
+    @property
+    def phase(self) -> str:
+        return self.step.phase
+
+    @property
+    def module(self) -> str:
+        return self.step.module
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Hop(_AtStep):
+    """One element on a path: `tensor[index]`, an output of `step`. Its value may be unknown."""
+
+    step: Step
+    tensor: Value
+    index: Index
+    value: Any
+
     def __repr__(self) -> str:
         return f"`{self.source}`{_at(self.index)} = {self.value}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Origin:
+class Origin(_AtStep):
     """The op that made a NaN from values that were not NaN, or an Inf from finite ones.
 
     Attributes
@@ -85,30 +108,6 @@ class Origin:
         return self.birth.index
 
     @property
-    def op(self) -> str:
-        return self.step.op
-
-    @property
-    def file(self) -> str:
-        return self.step.file
-
-    @property
-    def line(self) -> int:
-        return self.step.line
-
-    @property
-    def source(self) -> str:
-        return self.step.source
-
-    @property
-    def phase(self) -> str:
-        return self.step.phase
-
-    @property
-    def module(self) -> str:
-        return self.step.module
-
-    @property
     def exact(self) -> bool:
         return not self.doubts
 
@@ -141,7 +140,14 @@ class Origin:
     @property
     def advice(self) -> str:
         """The hint that gets to the bottom of it: an overflow matters more than what it led to."""
-        return self.root.hint if self.root and self.root.op != "input" else self.hint
+        if (root := self.root) is None or root.op == "input":
+            return self.hint
+        return self.hint if root.written and self.hint != FOLLOW_INF else root.hint
+
+    @property
+    def written(self) -> bool:
+        """Whether an Inf was put there on purpose, as a mask or a bound."""
+        return self.kind == "inf" and any(np.isinf(operand) for operand in self.operands)
 
     @property
     def doubt_text(self) -> str:

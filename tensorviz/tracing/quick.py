@@ -17,10 +17,11 @@ from numpy.typing import NDArray
 from tensorviz.ops import has_rule, meaning
 from tensorviz.tracing.arrays import NotNumericError
 from tensorviz.tracing.drafts import VIEWING, Draft, step_of
+from tensorviz.tracing.floats import is_shared
 from tensorviz.tracing.hooks import Mark
 from tensorviz.tracing.listener import Arguments, Listener
 from tensorviz.tracing.places import Place
-from tensorviz.tracing.recorder import Recorder, is_shared
+from tensorviz.tracing.recorder import Recorder
 from tensorviz.tracing.values import Value
 
 __all__ = ["QuickListener"]
@@ -61,7 +62,8 @@ class QuickListener(Listener):
     def unary(self, mark: Mark, a: Any) -> Any:
         if type(a) is ndarray or id(a) in self._scalars:
             return self._draft(mark, mark.name, a, ()) or super().unary(mark, a)
-        return None if type(a) is int or type(a) is float else super().unary(mark, a)
+        finite = type(a) is int or (type(a) is float and a - a == 0)
+        return None if finite else super().unary(mark, a)
 
     def get(self, mark: Mark, owner: Any, key: Any) -> Any:
         if type(owner) is ndarray:

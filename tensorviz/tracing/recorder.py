@@ -1,7 +1,6 @@
 """Turn live objects into values, and finished ops into steps. Every framework records here."""
 
 import cmath
-import math
 import sys
 import weakref
 from collections.abc import Callable, Sequence
@@ -12,7 +11,8 @@ import numpy as np
 from tensorviz.core.validators import TensorValueError, Validator
 from tensorviz.tracing.arrays import Arrays
 from tensorviz.tracing.drafts import Draft
-from tensorviz.tracing.foreign import numbers_of
+from tensorviz.tracing.floats import LooseFloats
+from tensorviz.tracing.foreign import is_column_of, numbers_of
 from tensorviz.tracing.history import History
 from tensorviz.tracing.hooks import HOOKS
 from tensorviz.tracing.instrumenting import Instrumenter
@@ -25,16 +25,10 @@ from tensorviz.tracing.values import Value
 if TYPE_CHECKING:
     from tensorviz.tracing.libraries import LibraryCall
 
-__all__ = ["Recorder", "is_shared"]
+__all__ = ["Recorder"]
 
 _NOT_SEEN_MADE = "the trace did not see where this tensor was made"
-_SHARED = {id(constant) for constant in (np.nan, np.inf, math.nan, math.inf)}
 _FLOAT64, _COMPLEX128 = np.dtype(np.float64), np.dtype(np.complex128)
-
-
-def is_shared(number: Any) -> bool:
-    """Tell whether a float is `np.nan` or its like, whose identity says nothing of its past."""
-    return id(number) in _SHARED
 
 
 class Recorder:
@@ -46,7 +40,9 @@ class Recorder:
         self.arrays = Arrays(self.history, self.introduce, eager=bool(validators))
         self.notes: dict[str, None] = {}
         self.running: Step | Draft | None = None  # to blame if an exception comes
-        self.escaped: Place | None = None  # where a NaN or Inf was last saved or sent away
+        self.floats = LooseFloats(instrumenter)
+        self.escaped: Step | None = None  # what last took a NaN or Inf out of sight
+        self.printed = False  # a NaN or Inf was turned into text
         self.stopped: TensorValueError | None = None
         # Weak, since nothing tells us of a call that raised, and it holds its arguments.
         self.libraries: list[weakref.ref[LibraryCall]] = []
@@ -71,7 +67,7 @@ class Recorder:
         if kind is Kind.SCALAR or kind is Kind.FLOAT:
             if known := self.scalars.get(id(x)):
                 return known
-            if kind is Kind.FLOAT and (cmath.isfinite(x) or not self._arrived(x)):
+            if kind is Kind.FLOAT and (cmath.isfinite(x) or self.floats.is_written(x)):
                 return None
             value: Value = self.capture(x)
             self.introduce(x, value, place)
@@ -133,21 +129,34 @@ class Recorder:
         name = self.instrumenter.older_name(x)
         if name is None and type(x) is np.ndarray and x.base is not None:
             name = self.instrumenter.older_name(x.base) and ""
+        if name is None and type(x) is float:
+            name = self.floats.older_name(x)
         step: Step
-        if name is None and (call := self.library):
-            library = call.step
-            step = OpaqueStep(library.place, library.name, (), NO_KEYWORDS, tuple(library.inputs))
-            step.hidden, step.doubt = True, library.doubt
+        if name is None and (maker := self._likely_maker(x, value, place)):
+            step = OpaqueStep(maker.place, maker.name, (), NO_KEYWORDS, tuple(maker.inputs))
+            running = self.library is not None
+            step.hidden, step.doubt = True, maker.doubt if running else _NOT_SEEN_MADE
         else:
             step = InputStep(place, _NOT_SEEN_MADE if name is None else None)
         value.name = name or ""
         step.outputs = (value,)
         self.history.add(step)
 
+    def note_escape(self, step: Step) -> None:
+        """Note that a step gave no tensor, so that its inputs may come back by a way not seen."""
+        if bad := [value for value in step.inputs if not value.finite]:
+            if (last := self.escaped) and last.place is step.place:  # As in `zip(df.a, df.b)`.
+                bad += last.inputs[:1]
+            self.escaped = OpaqueStep(step.place, step.name, (), NO_KEYWORDS, bad)
+
     def doubt_reading(self, step: Step) -> None:
         """A call that takes no tensor may be reading back a NaN that this run wrote out."""
-        if self.escaped and not step.inputs and not step.doubt:
+        if step.inputs or step.doubt:
+            return
+        if self.escaped:
             step.doubt = f"it may be one that `{self.escaped.source}` was given earlier"
+        elif self.printed:
+            step.doubt = "it may be one that was turned into text earlier"
 
     def record(self, step: Step, results: Sequence[Any]) -> None:
         """Add a step whose outputs are these objects. With no tensor among them, add nothing."""
@@ -187,8 +196,18 @@ class Recorder:
         for key in [key for key, value in self.scalars.items() if sys.getrefcount(value.data) <= 2]:
             self.scalars.pop(key).live = None
 
-    def _arrived(self, number: Any) -> bool:
-        return not is_shared(number) and self.instrumenter.older_name(number) is not None
+    def _likely_maker(self, x: Any, value: Value, place: Place) -> Step | None:
+        """Guess which step an unknown tensor came out of."""
+        if call := self.library:
+            return call.step
+        if not value.shape:
+            return None if value.finite else self.escaped
+        if KIND[type(x)] is not Kind.FOREIGN or value.finite:
+            return None
+        known = [each.live and each.live() for each in reversed(self._foreign.values())]
+        tables = {id(t): t for t in (*known, *self.instrumenter.older()) if is_column_of(x, t)}
+        inputs = [held for table in tables.values() if (held := self.value(table, place))]
+        return OpaqueStep(place, "column", (), NO_KEYWORDS, inputs) if inputs else self.escaped
 
     def _foreign_value(self, x: Any, place: Place, whole: bool) -> Value | None:
         known = self.current(x)

@@ -6,6 +6,7 @@ same line, and no name is added to any scope. `H` and the marks are constants of
 """
 
 import ast
+import math
 from types import CodeType
 from typing import Any, TypeVar
 
@@ -90,9 +91,16 @@ class Rewriter(ast.NodeTransformer):
         node.value = self._hook("show", node.value, node.value)
         return node
 
+    def visit_Constant(self, node: ast.expr) -> ast.AST:
+        """Report a literal that may be a NaN or Inf, such as `1e999` or `-float("inf")`."""
+        for part in ast.walk(node):
+            if isinstance(part, ast.Call) or getattr(part, "value", 0) == math.inf:
+                return self._hook("written", node, node)
+        return node
+
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         if _is_constant(node):
-            return node
+            return self.visit_Constant(node)
         mark = self._mark(node, _ARITHMETIC[type(node.op)][0])
         begin = self._hook("binary", node, mark, self.visit(node.left), self.visit(node.right))
         node.left, node.right = self._pop(node), self._pop(node)
@@ -108,7 +116,9 @@ class Rewriter(ast.NodeTransformer):
         return self._hook("done", node, begin, node)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
-        if _is_constant(node) or type(node.op) not in _UNARY:
+        if _is_constant(node):
+            return self.visit_Constant(node)
+        if type(node.op) not in _UNARY:
             return self.generic_visit(node)
         mark = self._mark(node, _UNARY[type(node.op)])
         begin = self._hook("unary", node, mark, self.visit(node.operand))
@@ -131,7 +141,7 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if _is_constant(node):
-            return node
+            return self.visit_Constant(node)
         starred = [isinstance(argument, ast.Starred) for argument in node.args]
         names = [keyword.arg for keyword in node.keywords]
         is_method = isinstance(node.func, ast.Attribute)

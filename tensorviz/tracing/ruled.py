@@ -11,17 +11,19 @@ from numpy.typing import NDArray
 from tensorviz.core.dtypes import is_numeric
 from tensorviz.ops import meaning
 from tensorviz.tracing.drafts import VIEWING
+from tensorviz.tracing.floats import is_shared
 from tensorviz.tracing.frameworks import Finish
 from tensorviz.tracing.kinds import KIND, TENSORS, Kind, array_in
-from tensorviz.tracing.operands import OPERAND, Operands
+from tensorviz.tracing.operands import Operands
 from tensorviz.tracing.places import Place
-from tensorviz.tracing.recorder import Recorder, is_shared
-from tensorviz.tracing.steps import NO_KEYWORDS, HiddenStep, Step
+from tensorviz.tracing.recorder import Recorder
+from tensorviz.tracing.steps import NO_KEYWORDS, OPERAND, HiddenStep, Step
 from tensorviz.tracing.values import Value
 
 __all__ = ["RuledOps"]
 
 _FEW = 256
+_FIRST_PARAMETERS = ("a", "arr", "dst", "x")  # of the functions that write to their first argument
 
 
 class RuledOps:
@@ -35,8 +37,9 @@ class RuledOps:
         """Write down a call's operands, and give what records its result."""
         operands = Operands(self._recorder, place)
         # A random generator's method has the generator before the array that it may write to.
-        first = next((x for x in args[:2] if KIND[type(x)] is not Kind.OTHER), None)
-        viewed = array_in(first) if name in VIEWING else None
+        given = [*args[:2], *(kwargs[key] for key in _FIRST_PARAMETERS if key in kwargs)]
+        first = next((x for x in given if KIND[type(x)] is not Kind.OTHER), None)
+        viewed = array_in(first) if name in VIEWING and args else None
         encoded = [operands.encode(x, viewed is None or x is not first) for x in args]
         keywords = {key: operands.encode(x) for key, x in kwargs.items()} if kwargs else NO_KEYWORDS
         step = operands.step(name, tuple(encoded), keywords)
@@ -72,7 +75,7 @@ class RuledOps:
         """Record a result. An op that gives none has written to its first argument."""
         step.by_name = True
         results: Any = (result,)
-        if not step.inputs and meaning(step.name) == "load":
+        if step.name == "builtins.float" or meaning(step.name) == "load":
             self._recorder.doubt_reading(step)
         if step.name == "numpy.ndarray.tolist":
             self._finish_list(step, np.asarray(first), result)

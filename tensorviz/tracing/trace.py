@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorviz.core.errors import BadValueError, NotKeptError
+from tensorviz.core.text import count_text
 from tensorviz.ops import is_generous, meaning
 from tensorviz.ops.call import Index, Mask
 from tensorviz.tracing.accidents import accidental_broadcasts
@@ -114,8 +115,7 @@ class Trace:
     def verdict(self) -> str:
         """The answer in words, when no origin is."""
         subject = "in the result" if self._results else "was left behind"
-        count = len(self.steps)
-        text = f"No NaN or Inf {subject} after {count:,} step{'s' * (count != 1)}."
+        text = f"No NaN or Inf {subject} after {count_text(len(self.steps), 'step')}."
         # `argmax` of a broken model gives finite numbers, and an all-clear would mislead.
         for step in reversed(self.steps.troubled()):
             lost = not step.hidden and meaning(step.name) in ("argmax", "argmin", "argsort", "topk")
@@ -130,11 +130,11 @@ class Trace:
         parts = [repr(origin) for origin in origins[:_MOST_PRINTED]] or [self.verdict]
         if len(origins) > 1:
             parts = [
-                f"{number}. {text}\nIt spoils {origin.spoils} element{'s' * (origin.spoils != 1)}."
+                f"{number}. {text}\nIt spoils {count_text(origin.spoils, 'element')}."
                 for number, (text, origin) in enumerate(zip(parts, origins, strict=False), 1)
             ]
         if len(origins) > _MOST_PRINTED:
-            parts.append(f"There are {len(origins) - _MOST_PRINTED} more origins.")
+            parts.append(f"And {count_text(len(origins) - _MOST_PRINTED, 'more origin')}.")
         if self.error:
             parts.append(f"The run was cut short by {self.error}")
         return "\n\n".join([*parts, *self.notes, *accidental_broadcasts(self.steps)])

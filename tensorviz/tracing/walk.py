@@ -1,7 +1,7 @@
 """Follow one element back: a NaN or Inf to its birth, any other to what shaped it most."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from tensorviz.core.errors import NotKeptError
 from tensorviz.ops import picks, remark
 from tensorviz.ops.call import Diagnosis, Index, Indices, Mask, Operand, Relation
+from tensorviz.tracing.guessing import guess_sources
 from tensorviz.tracing.history import DroppedStep, History, Sketch
 from tensorviz.tracing.origin import Hop, Origin
 from tensorviz.tracing.steps import AliasStep, InputStep, OpaqueStep, Step, UnseenStep
@@ -53,8 +54,8 @@ def walk(
         if source is None:
             origin = born_at(history, _last_real(hops), kind)
             break
-        if relation is None and len(doubts) < _MOST_DOUBTS:
-            doubts[_no_rule(step)] = None
+        if (relation is None or isinstance(step, UnseenStep)) and len(doubts) < _MOST_DOUBTS:
+            doubts[_crossing_doubt(step)] = None
         tensor, index = source
         if kind == "inf" and not tensor.hollow:
             element = tensor.at(index)
@@ -95,14 +96,12 @@ def bad_source(
 ) -> Element | None:
     """Pick a NaN (or an Inf) among the elements that fed a hop."""
     best, best_rank = None, -1
-    for tensor, indices in zip(hop.step.inputs, _candidates(hop, relation, kind), strict=True):
+    for tensor, indices in _candidates(hop, relation, kind):
         if not len(indices):
             continue
         if tensor.hollow:
             # Only copying ops take a hollow operand, so its element is the one we hold.
-            if relation is not None:
-                return tensor, tuple(indices[0].tolist())
-            continue
+            return tensor, tuple(indices[0].tolist())
         indices = indices[tensor.has(kind, indices)]
         if not len(indices):
             continue
@@ -128,6 +127,8 @@ def born_at(history: History, birth: Hop, kind: str) -> Origin:
     doubt = step.doubt_at(birth.index, output)
     if step.name in _INDEXING and relation and len(relation.sources(birth.index)[0]):
         doubt = UnseenStep.doubt
+    if relation is None and any(not v.hollow and v.where(kind).any() for v in step.inputs):
+        doubt = doubt or "an operand has such values in other places, which may have moved"
     if doubt == UnseenStep.doubt:
         diagnosis = Diagnosis(
             "No traced op wrote it there.",
@@ -201,24 +202,23 @@ def _main_source(hop: Hop, relation: Relation | None, kind: str | None) -> Eleme
     return best
 
 
-def _candidates(hop: Hop, relation: Relation | None, kind: str) -> list[Indices]:
+def _candidates(hop: Hop, relation: Relation | None, kind: str) -> Iterable[tuple[Value, Indices]]:
     """List the sources, or where they are unknown or too many, one bad one per input."""
     if relation is not None and not _is_vast(hop.step, hop.tensor):
-        return relation.sources(hop.index)
+        return zip(hop.step.inputs, relation.sources(hop.index), strict=True)
+    found = guess_sources(hop, kind) if relation is None else _first_sources(hop, relation, kind)
+    return [(tensor, np.array([index], np.int64)) for tensor, index in found]
+
+
+def _first_sources(hop: Hop, relation: Relation, kind: str) -> Iterator[Element]:
     asked = np.zeros(hop.tensor.shape, np.bool_)
     asked[hop.index] = True
-    inputs = hop.step.inputs
-    feeds = relation.backward(asked) if relation else [np.True_] * len(inputs)
-    candidates = []
-    for tensor, feed in zip(inputs, feeds, strict=True):
-        index = None
+    for tensor, feed in zip(hop.step.inputs, relation.backward(asked), strict=True):
         if feed is not None and not tensor.hollow and not tensor.finite:
             bad = np.asarray(tensor.where(kind) & feed)
             in_line = bad.shape == asked.shape and bad[hop.index]
-            index = hop.index if in_line else first_marked(bad)
-        rows = [] if index is None else [index]
-        candidates.append(np.array(rows, np.int64).reshape(len(rows), tensor.ndim))
-    return candidates
+            if (index := hop.index if in_line else first_marked(bad)) is not None:
+                yield tensor, index
 
 
 def _is_vast(step: Step, output: Value) -> bool:
@@ -260,9 +260,10 @@ def _inherited(
             "The step that made this tensor was not kept. A larger memory= keeps it."
         )
     step = hops[-1].step
+    dropped = DroppedStep(step.number, Sketch.of(step), hops[-1].tensor.peak)
     return Origin(
         kind,
-        hops[-1]._replace(step=DroppedStep(step.number, Sketch.of(step), hops[-1].tensor.peak)),
+        dataclasses.replace(hops[-1], step=dropped),
         (),
         "It is older than the history that was kept.",
         "Trace again with a larger memory=.",
@@ -270,7 +271,9 @@ def _inherited(
     )
 
 
-def _no_rule(step: Step) -> str:
+def _crossing_doubt(step: Step) -> str:
+    if isinstance(step, UnseenStep):  # It may have put another NaN in the place of this one.
+        return f"at {step.place.title}, {step.doubt}"
     why = "was not traced inside" if isinstance(step, OpaqueStep) else "has no rule for this call"
     return f"the walk crossed `{step.source or step.op}` ({step.place.title}), which {why}"
 

@@ -6,9 +6,8 @@ import jax.numpy as jnp
 import pytest
 
 import tensorviz as tv
-from tests.tracing import programs
+from tests.tracing import answers, programs
 
-CASES = sorted((Path(__file__).parents[1] / "tracing" / "cases").glob("jax_*.py"))
 TEMPLATES = [
     *programs.PORTABLE,
     "{v} = {a}.at[{i}].set({b}[:, {j}])",
@@ -23,23 +22,12 @@ TEMPLATES = [
 ]
 
 
-@pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
+@answers.each_case("jax")
 @pytest.mark.parametrize("memory", [2**28, 2**16, 0])
 def test_case(path, memory):
-    case = runpy.run_path(str(path))
-    if not memory:
-        case["run"]()  # Now JAX's caches hold jaxprs that were made without the trace.
-    origin, expected = tv.trace(case["run"], memory=memory).origin(), case["EXPECT"]
-    if expected is None:
-        assert origin is None
-        return
-    found = {"line": origin.line, "kind": origin.kind, "phase": origin.phase}
-    assert found | {"root_line": origin.root and origin.root.line} == {
-        key: expected[key] for key in (*found, "root_line")
-    }
-    assert origin.file == str(path)
-    assert origin.op in expected["op"]
-    assert origin.exact or memory < 2**28
+    # Once warm, JAX's caches hold jaxprs that were made without the trace.
+    origin = answers.check(path, memory, warm=not memory)
+    assert origin is None or origin.exact or memory < 2**28
 
 
 def test_the_example_in_the_manual(tmp_path):

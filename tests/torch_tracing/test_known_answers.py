@@ -6,9 +6,8 @@ import torch
 
 import tensorviz as tv
 from tensorviz.tracing.pytorch import memory as memories
-from tests.tracing import programs
+from tests.tracing import answers, programs
 
-CASES = sorted((Path(__file__).parents[1] / "tracing" / "cases").glob("torch_*.py"))
 TORCH_ONLY = [
     "{v} = xp.tensor({a}.tolist())",
     "{v} = xp.from_numpy({a}.numpy() * 2)",
@@ -29,19 +28,11 @@ TORCH_ONLY = [
 TEMPLATES = programs.PORTABLE + programs.IN_PLACE + TORCH_ONLY
 
 
-@pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
+@answers.each_case("torch")
 @pytest.mark.parametrize("memory", [2**28, 0], ids=["kept", "dropped"])
 def test_case(path, memory):
-    case = runpy.run_path(str(path))
-    origin, expected = tv.trace(case["run"], memory=memory).origin(), case["EXPECT"]
-    if expected is None:
-        assert origin is None
-        return
-    assert (origin.file, origin.line) == (str(path), expected["line"])
-    assert (origin.kind, origin.phase) == (expected["kind"], expected["phase"])
-    assert origin.op in expected["op"]
-    assert (origin.root and origin.root.line) == expected["root_line"]
-    assert origin.exact == bool(memory)
+    origin = answers.check(path, memory)
+    assert origin is None or origin.exact == bool(memory)
 
 
 def test_the_manuals_example(tmp_path):

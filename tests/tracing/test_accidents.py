@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 import tensorviz as tv
 
@@ -43,6 +44,14 @@ def test_an_accident_is_noted_once(program, words):
     text = repr(tv.trace(program))
     assert words in text
     assert text.count("probably an accident") == 1
+
+
+@pytest.mark.filterwarnings("ignore:Using a target size")
+@pytest.mark.parametrize("loss", [torch.nn.MSELoss(), torch.nn.L1Loss(), torch.nn.HuberLoss()])
+def test_a_loss_that_expands_its_arguments(loss):
+    column, vector = torch.zeros(4, 1), torch.ones(4)
+    assert "(4, 1) and (4,) broadcast to (4, 4)" in repr(tv.trace(lambda: loss(column, vector)))
+    assert "accident" not in repr(tv.trace(lambda: loss(column, vector[:, None])))
 
 
 @pytest.mark.parametrize(

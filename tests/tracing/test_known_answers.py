@@ -1,33 +1,18 @@
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import tensorviz as tv
 from tensorviz.tracing import arrays
-from tests.tracing import programs
+from tests.tracing import answers, programs
 
-CASES = sorted((Path(__file__).parent / "cases").glob("numpy_*.py"))
 TEMPLATES = programs.PORTABLE + programs.IN_PLACE + programs.NUMPY_ONLY
 
 
-@pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
+@answers.each_case("numpy")
 @pytest.mark.parametrize("memory", [2**28, 0], ids=["kept", "dropped"])
 def test_case(path, memory):
-    case = runpy.run_path(str(path))
-    origin, expected = tv.trace(case["run"], memory=memory).origin(), case["EXPECT"]
-    if expected is None:
-        assert origin is None
-        return
-    assert (origin.file, origin.line, origin.kind) == (
-        str(path),
-        expected["line"],
-        expected["kind"],
-    )
-    assert origin.op in expected["op"]
-    assert (origin.root and origin.root.line) == expected["root_line"]
-    assert origin.exact == bool(memory)
+    origin = answers.check(path, memory)
+    assert origin is None or origin.exact == bool(memory)
 
 
 @pytest.mark.parametrize("small", [2**12, 0], ids=["copied", "hollow"])

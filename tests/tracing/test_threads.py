@@ -219,6 +219,29 @@ def iterators_and_shuffles():
     return divmod(np.ones(2) * sum(named.values()), 2)[1]
 
 
+@exact
+def target_given_by_keyword():
+    buffer = decoy()
+    np.copyto(dst=buffer, src=np.sqrt(np.full(4, -2.0)))  # born
+    return buffer
+
+
+@exact
+def through_flat():
+    buffer = decoy(6000).reshape(2, -1)
+    buffer.flat[3:5] = np.sqrt(np.full(2, -2.0))  # born
+    return buffer.flat[4] * 2
+
+
+@exact
+def infinities_written_in_the_code():
+    low, high = -np.inf, -float("-inf")
+    for _ in range(600):
+        top = -math.inf
+    bounds = np.array([top, low, high, 1e999])  # root
+    return bounds * 0  # born
+
+
 @inexact
 def written_out_and_read_back():
     np.save(file := io.BytesIO(), decoy())

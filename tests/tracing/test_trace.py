@@ -2,6 +2,7 @@ import sys
 
 import numpy as np
 import pytest
+from scipy import special
 
 import tensorviz as tv
 from tensorviz.tracing import frameworks
@@ -83,6 +84,27 @@ def test_a_write_that_was_not_seen_is_not_blamed_on_the_next_op(size, read):
     origin = tv.trace(program).origin()
     assert not origin.exact
     assert "not traced" in str(origin)
+
+
+def test_a_nan_that_an_unseen_write_may_have_replaced_is_not_exact():
+    def program():
+        x = np.sqrt(np.array([-1.0, 1]))
+        memoryview(x)[:] = memoryview(np.sqrt(np.array([-2.0, 4])))
+        return x * 2
+
+    assert "changed" in tv.trace(program).origin().doubt_text
+
+
+def test_an_item_of_a_list_that_came_in_is_bad_input():
+    origin = tv.trace(lambda rows: rows[1][0] * np.ones(2), [[1.0], [float("nan")]]).origin()
+    assert (origin.op, origin.exact) == ("input", True)
+    assert "`rows[1][0]`" in origin.headline
+
+
+def test_a_mask_is_not_advised_away():
+    origin = tv.trace(lambda: special.softmax(np.full(2, -np.inf))).origin()
+    assert origin.root.op == "full"
+    assert origin.advice == origin.hint != origin.root.hint
 
 
 def test_the_zero_divisor_can_be_followed_back():
