@@ -133,6 +133,16 @@ def test_a_birth_keeps_its_numbers_when_a_large_write_takes_its_operand():
     assert (origin.op, origin.operands, origin.exact) == ("log", (-1,), True)
 
 
+def test_a_run_of_foreach_ops_keeps_within_memory():
+    def run(tensors):
+        for _ in range(20):
+            torch._foreach_mul_(tensors, 2.0)
+
+    trace = tv.trace(run, [torch.ones(2**15) for _ in range(4)], memory=2**21)
+    kept = {value for step in trace.steps.held() for value in (*step.inputs, *step.outputs)}
+    assert sum(value.nbytes for value in kept if value.data is not None) <= 2**21
+
+
 def test_views_of_one_tensor_count_as_that_tensor():
     def run(x):
         y = x.log()

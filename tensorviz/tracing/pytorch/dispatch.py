@@ -249,6 +249,8 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         memory, self._history.memory = self._history.memory, 2**63
         try:
             for i, step in enumerate(steps):
+                if i == count - 1:
+                    self._history.memory = memory
                 self._finish(schema, step, _nth(result, i, count), written[i])
         finally:
             self._history.memory = memory
