@@ -107,13 +107,13 @@ MAKERS = {
 }
 
 
-@pytest.mark.parametrize("memory", [2**28, 2**19])
+@pytest.mark.parametrize(("later_ops", "memory"), [(0, 2**28), (3, 2**28), (3, 2**19)])
 @pytest.mark.parametrize("maker", MAKERS)
-def test_what_a_kernel_wrote_is_not_pinned_on_the_op_that_made_the_tensor(maker, memory):
+def test_what_a_kernel_wrote_is_not_pinned_on_the_op_that_made_the_tensor(maker, later_ops, memory):
     def run():
         x = MAKERS[maker]()
         ctypes.memset(x.data_ptr(), 0xFF, x.element_size())
-        for _ in range(3):
+        for _ in range(later_ops):
             x = x * 2
         return x
 

@@ -102,8 +102,8 @@ class Crossings:
         step = TorchStep(place, name, (), NO_KEYWORDS, ())
         with np.errstate(all="ignore"):
             data = self._trace_back(step, value) if name == "aten.lift_fresh" else None
-        if tensor.is_cpu:
-            value._peak = value.peak  # No op can be run again to tell what it held at first.
+        # No op can be run again to tell what it held. A peak that stayed would hide later writes.
+        step.was_finite, value._peak = tensor.is_cpu and value.finite, None
         step.outputs = (value,)
         self._recorder.history.add(step)
         self._expose(tensor, key, data)

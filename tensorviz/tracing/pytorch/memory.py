@@ -118,7 +118,7 @@ class Memories:
         elif read and memory.shared:
             value = self._compare(value, memory, place)
         # Its step is not added until the op has run, and old steps may retire before that.
-        value.seen = self._history.start + len(self._history.window)
+        value.seen = self._history.serial
         if read:
             value.derived = False
             if value.data is None:
@@ -330,7 +330,7 @@ class Memories:
         with np.errstate(all="ignore"):
             for step in history.window[max(self._noted - history.start, 0) :]:
                 note_births(step)
-        self._noted = history.start + len(history.window)
+        self._noted = history.serial
 
     def _add(self, step: Step, value: TorchValue) -> None:
         step.outputs = (value,)

@@ -31,6 +31,7 @@ class TorchStep(Step):
     node = ""  # for a gradient, autograd's name for the derivative, such as `SqrtBackward0`
     schema: Schema | None = None  # unless it only takes in outside data
     device: Any = None
+    was_finite = False
     _doubt: str | None = None
 
     @property
@@ -53,7 +54,7 @@ class TorchStep(Step):
         """Results borrow the user's memory, so a kernel that we missed may have written there."""
         if self.doubt:
             return self.doubt
-        if self.outputs[output].finite:  # It was, when it was scanned.
+        if self.was_finite or self.outputs[output].finite:  # when it was scanned
             return UnseenStep.doubt
         if self.schema is None:
             return None
