@@ -14,7 +14,7 @@ __all__ = ["ITERATING", "is_lasting", "name_of", "package_of", "unbind"]
 ITERATING = frozenset(
     f"builtins.{name}"
     for name in ("enumerate", "filter", "iter", "list", "map", "reversed", "sorted", "tuple", "zip")
-)
+) | {"builtins.list.extend", "collections.deque.extend"}
 _RECORDED_BUILTINS = {
     "abs",
     "complex",
@@ -69,7 +69,7 @@ def name_of(function: Any) -> str:
     if type(function) is MethodDescriptorType:
         owner = function.__objclass__
         name = f"{_public(owner.__module__)}.{owner.__name__}.{function.__name__}"
-        return "" if issubclass(owner, _CONTAINERS) else name
+        return "" if issubclass(owner, _CONTAINERS) and name not in ITERATING else name
     named = (
         function if is_lasting(function) and hasattr(function, "__qualname__") else type(function)
     )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tensorviz.ops.call import Index, Mask, Operand
 from tensorviz.tracing.origin import Hop
-from tensorviz.tracing.steps import Step
+from tensorviz.tracing.steps import AliasStep, Step
 from tensorviz.tracing.values import Value, first_marked
 
 __all__ = ["OUTPUT_KEYWORDS", "guess_sources"]
@@ -58,6 +58,7 @@ def _targets(step: Step) -> list[int]:
     """Give the positions of the inputs that the step wrote to."""
     given = [step.kwargs.get(key) for key in OUTPUT_KEYWORDS]
     given += step.args[:1] if step.name == "numpy.setitem" else ()
+    given += step.args[:-1] if isinstance(step, AliasStep) else ()
     return [x.position for x in given if isinstance(x, Operand)]
 
 

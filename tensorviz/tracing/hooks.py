@@ -9,6 +9,7 @@ import operator
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tensorviz.tracing.places import Place
@@ -16,7 +17,10 @@ from tensorviz.tracing.places import Place
 if TYPE_CHECKING:
     from tensorviz.tracing.listener import Listener
 
-__all__ = ["HOOKS", "Mark"]
+__all__ = ["HOOKS", "Mark", "Pattern"]
+
+# The shape of an assignment's targets: `i, (x, y)` is `(None, (None, None))`.
+Pattern = tuple["Pattern | None", ...]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -85,10 +89,22 @@ class _ThreadHooks:
         return number
 
     def iterate(self, mark: Mark, iterable: Any) -> Any:
-        return listener.iterate(mark, iterable) if (listener := self.listener) else iterable
+        listener = self.listener
+        return listener.iteration.iterate(mark.place, iterable) if listener else iterable
+
+    def unpack(self, mark: Mark, pattern: Pattern, item: Any) -> Any:
+        listener = self.listener
+        return listener.iteration.unpack(mark.place, pattern, item) if listener else item
+
+    def unpack_each(self, mark: Mark, pattern: Pattern, items: Any) -> Any:
+        listener = self.listener
+        return listener.iteration.unpack_each(mark.place, pattern, items) if listener else items
 
     def target(self, mark: Mark, owner: Any) -> Any:
-        """Stand in for an array that is one of several targets, as in `a[i], a[j] = ...`."""
+        """Stand in for an array that is one of several targets, as in `a[i], a[j] = ...`.
+
+        Also for one whose `real`, `imag` or `flat` is assigned.
+        """
         listener = self.listener
         return _Target(mark, owner) if listener and listener.records_writes(owner) else owner
 
@@ -144,6 +160,16 @@ class _Target:
         pending = HOOKS.put(self.mark, value, self.owner, key)
         operator.setitem(HOOKS.pop(), HOOKS.pop(), HOOKS.pop())
         HOOKS.done(pending, None)
+
+    def _set(self, value: Any, part: str) -> None:
+        listener, view = HOOKS.listener, getattr(self.owner, part, None)
+        pending = listener and listener.put(self.mark, view, ..., value)
+        setattr(self.owner, part, value)
+        HOOKS.done(pending, None)
+
+    real = property(fset=partial(_set, part="real"))
+    imag = property(fset=partial(_set, part="imag"))
+    flat = property(fset=partial(_set, part="flat"))
 
 
 HOOKS = Hooks()

@@ -1,23 +1,23 @@
 """Decide what each op in the user's code is: a ruled op, a library call, a framework's, or none."""
 
+import operator
 import pkgutil
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Iterator, Mapping, Sequence, ValuesView
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
-from types import FunctionType
+from types import FunctionType, MethodWrapperType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorviz.ops import Node, Op, has_rule, identify
 from tensorviz.tracing.callees import ITERATING, is_lasting, name_of, package_of, unbind
 from tensorviz.tracing.foreign import indexed_by
 from tensorviz.tracing.frameworks import RECORDERS, Framework, Unsupported, framework_of
-from tensorviz.tracing.hooks import HOOKS, Mark
+from tensorviz.tracing.hooks import Mark
+from tensorviz.tracing.iterating import Iteration
 from tensorviz.tracing.kinds import KIND, TENSORS, Kind, array_in, is_container, is_stateless
 from tensorviz.tracing.libraries import LibraryCall
 from tensorviz.tracing.operands import Operands
@@ -50,6 +50,7 @@ class Listener:
         self._instrumenter = recorder.instrumenter
         self._arrays = recorder.arrays
         self._ruled = RuledOps(recorder)
+        self.iteration = Iteration(recorder, self._ruled)
         self._exits = exits
         self._names: dict[int, tuple[Any, str, str | None]] = {}
         recorder.framework_value = self._framework_value
@@ -123,6 +124,8 @@ class Listener:
             return None, operands
         name, framework = self._identify(callee)
         args, kwargs = _arguments(mark, operands)
+        if len(spelt := _assignment(function, args)) == 3:
+            return self.put(Mark(mark.place, "numpy.setitem"), *spelt), operands
         # A call that is no step, such as `isinstance` or `list.sort`, calls back only its `key=`.
         passed = (*bound, *args, *kwargs.values()) if name or framework else kwargs.values()
         if others := [x for x in passed if KIND[type(x)] not in _LEAVES]:
@@ -136,7 +139,7 @@ class Listener:
         if name in ITERATING:
             if name == "builtins.map" and args and type(args[0]) is not FunctionType:
                 LibraryCall(self.recorder, mark.place, name, args[1:], NO_KEYWORDS).lend()
-            return None, tuple([self.iterate(mark, x) for x in operands])
+            return None, tuple([self.iteration.iterate(mark.place, x) for x in operands])
         for x in args:
             if KIND[type(x)] is FRAMEWORK:
                 return self._hand_over(x, mark.place, function, args, kwargs), operands
@@ -185,23 +188,6 @@ class Listener:
             if value := (framework or self.recorder).current(x):
                 value.shown = True
                 self.recorder.printed |= not framework and not value.finite
-
-    def iterate(self, mark: Mark, iterable: Any) -> Any:
-        """Follow the scalars that a loop takes out of an array. Rows are views, so need none."""
-        if (array := array_in(iterable)) is None:
-            tensor = iterable.base if type(iterable) is np.flatiter else iterable
-            if KIND[type(tensor)] in TENSORS:
-                LibraryCall(self.recorder, mark.place, "iter", (tensor,), NO_KEYWORDS).lend()
-            return iterable
-        self._arrays.value(array, mark.place, whole=False)
-        if array.ndim != 1 or array.dtype.kind in "biu":
-            return iterable
-        return _Elements(array, partial(self._take, mark.place, array))
-
-    def _take(self, place: Place, array: NDArray[Any], position: int, element: Any) -> Any:
-        if HOOKS.listener is self:
-            self._ruled.take(place, self._arrays.value(array, place, False), (position,), element)
-        return element
 
     def _identify(self, callee: Any) -> tuple[str, str | None]:
         """Give the op's name (nothing if the call is no step), and its framework if any."""
@@ -263,20 +249,6 @@ class Listener:
         return self.framework(str(framework_of(type(x)))).value(x, place)
 
 
-@dataclass
-class _Elements:
-    """Stands in for a vector that is iterated over, and reports each element as it is taken."""
-
-    array: NDArray[Any]
-    take: Callable[[int, Any], Any]
-
-    def __iter__(self) -> Iterator[Any]:
-        return map(self.take, range(len(self.array)), self.array)
-
-    def __reversed__(self) -> Iterator[Any]:
-        return map(self.take, reversed(range(len(self.array))), reversed(self.array))
-
-
 def _arguments(mark: Mark, operands: Arguments) -> tuple[Arguments, dict[str, Any]]:
     """Sort a call's operands into its arguments and keywords."""
     if not mark.keywords and not mark.starred:
@@ -290,6 +262,13 @@ def _arguments(mark: Mark, operands: Arguments) -> tuple[Arguments, dict[str, An
     for key, x in zip(mark.keywords, operands[count:], strict=True):
         kwargs.update({key: x} if key else dict.items(x) if isinstance(x, dict) else {})
     return args, kwargs
+
+
+def _assignment(function: Any, args: Arguments) -> Arguments:
+    """Give the owner, key and value of an assignment that is spelt as a call."""
+    if type(function) is MethodWrapperType and function.__name__ == "__setitem__":
+        return (function.__self__, *args)
+    return args if function is operator.setitem else ()
 
 
 def _passes_through(name: str, args: Arguments) -> bool:

@@ -85,7 +85,8 @@ class QuickListener(Listener):
         if type(owner) is ndarray or type(owner) in _SCALARS:
             given, name = (owner, *operands), f"numpy.ndarray.{function.__name__}"
         elif type(owner) in _CONTAINERS or id(function) in _SILENT:
-            if not mark.keywords:  # A `key=` is called back.
+            # A `key=` is called back, and `extend` may take a vector's elements.
+            if not mark.keywords and function.__name__ != "extend":
                 return None, operands
         elif known := self._names.get(id(function)):
             name = known[1]

@@ -10,7 +10,7 @@ import math
 from types import CodeType
 from typing import Any, TypeVar
 
-from tensorviz.tracing.hooks import HOOKS, Mark
+from tensorviz.tracing.hooks import HOOKS, Mark, Pattern
 from tensorviz.tracing.places import Place
 
 __all__ = ["Rewriter"]
@@ -40,12 +40,13 @@ _COMPARISONS: dict[type, str] = {
 }
 _UNARY: dict[type, str] = {ast.USub: "negative", ast.UAdd: "positive", ast.Invert: "invert"}
 _ATTRIBUTES = ("T", "mT", "real", "imag", "values")
+_WRITABLE = ("real", "imag", "flat")
 _Node = TypeVar("_Node", bound=ast.expr)
 _PLACEHOLDER = "\0tensorviz "
 
 
 class Rewriter(ast.NodeTransformer):
-    """Rewrites one function's or one cell's own statements. Nested definitions stay as they are."""
+    """Rewrites one function's or one cell's own statements, and not nested functions' bodies."""
 
     def __init__(self, file: str, function: str, owner: str = "") -> None:
         self._file, self._function = file, function
@@ -79,8 +80,21 @@ class Rewriter(ast.NodeTransformer):
     def _skip(self, node: ast.AST) -> ast.AST:
         return node
 
-    visit_FunctionDef = visit_AsyncFunctionDef = visit_Lambda = visit_ClassDef = _skip
     visit_MatchValue = visit_MatchMapping = visit_MatchClass = visit_TypeAlias = _skip
+
+    def _visit_defaults(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> ast.AST:
+        arguments = node.args
+        arguments.defaults = [self.visit(default) for default in arguments.defaults]
+        arguments.kw_defaults = [each and self.visit(each) for each in arguments.kw_defaults]
+        return node
+
+    visit_FunctionDef = visit_AsyncFunctionDef = visit_Lambda = _visit_defaults
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        outer, self._owner = self._owner, node.name.lstrip("_")
+        node.body = [self.visit(statement) for statement in node.body]
+        self._owner = outer
+        return node
 
     def visit_Return(self, node: ast.Return) -> ast.AST:
         node.value = node.value and self.returned(node.value)
@@ -127,6 +141,8 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         self.generic_visit(node)
+        if node.attr in _WRITABLE and isinstance(node.ctx, ast.Store):
+            node.value = self._hook("target", node, self._mark(node, "setitem"), node.value)
         if node.attr not in _ATTRIBUTES or not isinstance(node.ctx, ast.Load):
             return node
         begin = self._hook("unary", node, self._mark(node, f"ndarray.{node.attr}"), node.value)
@@ -151,8 +167,6 @@ class Rewriter(ast.NodeTransformer):
         operands = [self.generic_visit(node.func) if is_method else self.visit(node.func)]
         for argument in map(self.visit, node.args):
             spread = isinstance(argument, ast.Starred)
-            if spread:
-                argument.value = self._iterated(argument.value)
             operands.append(_at(ast.Tuple([argument], ast.Load()), node) if spread else argument)
         operands += [self.visit(keyword.value) for keyword in node.keywords]
         begin = self._hook("call", node, mark, *operands)
@@ -173,12 +187,14 @@ class Rewriter(ast.NodeTransformer):
             operands = map(self.visit, (node.value, target.value, target.slice))
             return self._write(node, "put", *operands)
         self.generic_visit(node)
-        if len(node.targets) == 1 and isinstance(target, ast.Tuple | ast.List):
-            node.value = self._iterated(node.value)
+        spelt_out = isinstance(node.value, ast.Tuple) and not any(_pattern(target) or ())
+        if len(node.targets) == 1 and _pattern(target) and not spelt_out:
+            node.value = self._unpacked("unpack", target, node.value)
         return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
-        node.value = node.value and self.visit(node.value)
+        if node.value:
+            node.target, node.value = self.visit(node.target), self.visit(node.value)
         return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
@@ -209,20 +225,33 @@ class Rewriter(ast.NodeTransformer):
         )
         return ast.copy_location(ast.Expr(store), node)
 
-    def visit_For(self, node: ast.For) -> ast.AST:
+    def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
         self.generic_visit(node)
-        node.iter = self._iterated(node.iter)
+        if _pattern(node.target):
+            node.iter = self._unpacked("unpack_each", node.target, node.iter)
+        else:
+            node.iter = self._iterated(node.iter)
         return node
 
     def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
+        return self.generic_visit(node) if node.is_async else self.visit_For(node)
+
+    def visit_Starred(self, node: ast.Starred | ast.YieldFrom) -> ast.AST:
         self.generic_visit(node)
-        node.iter = node.iter if node.is_async else self._iterated(node.iter)
+        if not isinstance(getattr(node, "ctx", None), ast.Store):
+            node.value = self._iterated(node.value)
         return node
+
+    visit_YieldFrom = visit_Starred
 
     def _iterated(self, node: ast.expr) -> ast.expr:
         if isinstance(node, ast.Tuple | ast.List | ast.Set):
             return node
         return self._hook("iterate", node, self._mark(node), node)
+
+    def _unpacked(self, hook: str, target: ast.expr, node: ast.expr) -> ast.expr:
+        pattern: Any = _pattern(target)
+        return self._hook(hook, node, self._mark(node), _at(ast.Constant(pattern), node), node)
 
     def _read(self, node: ast.expr, owner: ast.expr, key: ast.expr) -> ast.expr:
         begin = self._hook("get", node, self._mark(node, "getitem"), owner, key)
@@ -253,6 +282,13 @@ def _at(new: _Node, node: Any) -> _Node:
     new.lineno = new.end_lineno = node.lineno
     new.col_offset = new.end_col_offset = node.col_offset
     return new
+
+
+def _pattern(target: ast.expr) -> Pattern | None:
+    if not isinstance(target, ast.Tuple | ast.List):
+        return None
+    starred = any(isinstance(part, ast.Starred) for part in target.elts)
+    return (None,) if starred else tuple(map(_pattern, target.elts))
 
 
 def _is_constant(node: ast.expr) -> bool:

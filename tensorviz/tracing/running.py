@@ -209,7 +209,14 @@ class Run:
             notes.append(f"The result is a {kind}, which has yet to run. Trace code that runs it.")
         resolve = partial(_resolve, recorder, place)
         trace = Trace(result, recorder.history, results, resolve, notes, failed, error)
-        parts = [recorder, recorder.arrays, self._listener, *self._listener.frameworks.values()]
+        listener = self._listener
+        parts = [
+            recorder,
+            recorder.arrays,
+            listener,
+            listener.iteration,
+            *listener.frameworks.values(),
+        ]
         weakref.finalize(trace, _dismantle, parts).atexit = False
         return trace
 

@@ -9,7 +9,7 @@ import pytest
 import tensorviz as tv
 from tensorviz.tracing import running
 from tensorviz.tracing.listener import Listener
-from tests.tracing import programs, test_threads
+from tests.tracing import programs, test_long_runs, test_threads
 
 TEMPLATES = programs.PORTABLE + programs.IN_PLACE + programs.NUMPY_ONLY
 
@@ -71,6 +71,19 @@ def test_random_programs(tmp_path, monkeypatch):
 
     for seed in range(30):
         both_ways(monkeypatch, programs.write(tmp_path, seed, TEMPLATES), arguments)
+
+
+@pytest.mark.parametrize("size", [3, 300, 3000])
+def test_runs_that_outgrow_their_memory(monkeypatch, size):
+    def summed_up():
+        trace = tv.trace(test_long_runs.two_births, 60, size, memory=size * 200 + 30_000)
+        assert trace.steps.start > 100
+        kept = [(step.number, len(step.pinned)) for step in trace.steps.held()]
+        return str(trace), kept, trace.steps.weight, repr(trace.steps.peaks().tolist())
+
+    quick = summed_up()
+    monkeypatch.setattr(running, "QuickListener", Listener)
+    assert quick == summed_up()
 
 
 def test_a_healthy_run_is_summed_up_without_making_its_steps():

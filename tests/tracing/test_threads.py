@@ -9,6 +9,7 @@ import functools
 import inspect
 import io
 import math
+import operator
 from collections import deque, namedtuple
 
 import numpy as np
@@ -240,6 +241,59 @@ def infinities_written_in_the_code():
         top = -math.inf
     bounds = np.array([top, low, high, 1e999])  # root
     return bounds * 0  # born
+
+
+@exact
+def rows_unpacked_in_loops():
+    points = np.log(np.array([[1.0, 2], [1, -1]]))  # born
+    pairs = np.array([[y, x] for _, (x, y) in enumerate(points)])
+    (_, _), (last, _) = pairs
+    for first, _ in [np.full(2, last)]:
+        return first
+
+
+@exact
+def elements_spread_and_passed_on():
+    def each(vector):
+        yield from vector
+
+    items = []
+    items.extend(np.log(np.array([1.0, -1])))  # born
+    return np.array([*each(np.array([*np.array(items), 1.0]))])
+
+
+@exact
+def class_attributes_and_defaults():
+    class Scale:
+        __table = np.log(np.array([1.0, -1]))  # born
+
+        def get(self, by=__table * 2):
+            return by + 1
+
+    return Scale().get()
+
+
+@exact
+def annotated_assignment():
+    buffer = decoy()
+    buffer[0]: float = np.sqrt(-2.0)  # born
+    return buffer
+
+
+@exact
+def other_spellings_of_assignment():
+    a, b, c = decoy(), decoy(), decoy()
+    a.flat = np.sqrt(np.full(4, -2.0))  # born
+    b.__setitem__(0, a[1])
+    operator.setitem(c, ..., b[0])
+    return c
+
+
+@inexact
+def real_part_assigned():
+    z = decoy() + 0j
+    z.real = np.sqrt(np.full(4, -2.0))  # born
+    return z
 
 
 @inexact
