@@ -156,6 +156,19 @@ def test_an_inf_that_a_library_writes_for_a_nan_has_that_as_its_root(wrap):
     assert_born(passed.root or passed, "sqrt", (1,))
 
 
+def test_a_mask_in_a_call_that_compared_a_nan_owes_it_nothing(tmp_path):
+    code = "lambda y, keep: jnp.where(keep, jnp.where(y > 0, 1, y), -jnp.inf)"
+    library = eval(compile(code, str(tmp_path / "site-packages" / "library.py"), "eval"))
+
+    def run(x, keep):
+        y = jnp.sqrt(x)  # born
+        return library(y, keep)
+
+    trace = tv.trace(run, -jnp.ones(2), jnp.array([True, False]))
+    assert_born(trace.origin(), "sqrt", (0,))
+    assert trace.origin(index=1).root is None
+
+
 def stalled_solver(y):
     def slope(y, _):
         return -jnp.sqrt(y)  # born

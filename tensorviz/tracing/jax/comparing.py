@@ -1,8 +1,8 @@
 """Keep hold of the NaNs that a library call has compared with something.
 
-A comparison swallows a NaN, and the call may go on to make another because of it: `rel_entr` picks
-a constant, and `odeint` takes no step and then divides by that step's length. No primitive links
-the two, so the second would seem to be a birth.
+A comparison swallows a NaN, and the call may go on to make another because of it: `uniform.ppf`
+picks a constant, and `odeint` takes no step and then divides by that step's length. No primitive
+links the two, so the second would seem to be a birth.
 """
 
 from weakref import WeakKeyDictionary
@@ -19,7 +19,7 @@ from tensorviz.tracing.values import KINDS, Value
 
 __all__ = ["Comparisons"]
 
-Compared = dict[Value, bool]  # tensors with NaNs, and whether the call may have overlooked those
+Tensors = dict[Value, None]
 
 _MOST = 8
 _ON_PURPOSE = ("jax.isnan", "jax.is_finite")
@@ -30,14 +30,15 @@ class Comparisons:
 
     def __init__(self) -> None:
         self._place: Place | None = None
-        self._nans: Compared = {}
-        self._residuals: WeakKeyDictionary[Value, tuple[Place, Compared]] = WeakKeyDictionary()
+        self._overlooked: Tensors = {}  # their NaNs were compared as if they were numbers
+        self._deciders: dict[Value, Tensors] = {}  # by the masks and indices that their NaNs shaped
+        self._residuals: WeakKeyDictionary[Value, tuple[Place, Tensors]] = WeakKeyDictionary()
 
     def behind(self, which: Value, place: Place) -> list[tuple[Value, Family]]:
-        """Give the tensors whose NaNs may have decided a choice, element by element."""
+        """Give the tensors whose NaNs helped to decide a choice, element by element."""
         return [
             (x, Elementwise([x.shape], which.shape))
-            for x in (self._nans if place is self._place else ())
+            for x in (self._deciders.get(which, ()) if place is self._place else ())
             if x.ndim <= which.ndim
             and all(n in (1, to) for n, to in zip(x.shape[::-1], which.shape[::-1], strict=False))
         ]
@@ -45,31 +46,39 @@ class Comparisons:
     def note(self, step: Step) -> None:
         """Hear of a step that has its outputs, and tie to it the NaNs that may be behind it."""
         if step.place is not self._place:
-            self._place, self._nans = step.place, {}
+            self._place, self._overlooked, self._deciders = step.place, {}, {}
         if self._residuals:  # A call's derivative is finished long after it was begun.
-            for place, nans in filter(None, map(self._residuals.get, step.inputs)):
-                self._nans |= nans if place is step.place else {}
-        if step.outputs[0].dtype.kind == "b":
-            for x in step.inputs:
-                if x.dtype.kind != "b" and x.peak != x.peak and len(self._nans) < _MOST:
-                    self._nans[x] = self._nans.get(x) or step.name not in _ON_PURPOSE
-        elif self._nans and type(step) is PrimitiveStep and _may_seem_born(step):
+            for place, overlooked in filter(None, map(self._residuals.get, step.inputs)):
+                self._overlooked |= overlooked if place is step.place else {}
+        result = step.outputs[0]
+        if result.dtype.kind == "b" or (self._deciders and result.dtype.kind in "iu"):
+            self._decide(step, result)
+        elif self._overlooked and type(step) is PrimitiveStep and _may_seem_born(step):
             born = _unexplained(step)
-            suspects = [
-                x
-                for x, overlooked in self._nans.items()
-                if overlooked and (born & x.where("nan") if x.shape == born.shape else born).any()
-            ]
-            if suspects:
+            if suspects := [x for x in self._overlooked if _meets(born, x)]:
                 step.suspect(suspects)
-        if self._nans and (step.phase == "backward" or type(step) is CompiledStep):
-            self._residuals[step.outputs[0]] = (step.place, self._nans)
+        if self._overlooked and (step.phase == "backward" or type(step) is CompiledStep):
+            self._residuals[result] = (step.place, self._overlooked)
+
+    def _decide(self, step: Step, result: Value) -> None:
+        nans = {x: None for x in step.inputs if x.dtype.kind not in "biu" and x.peak != x.peak}
+        if nans and step.name not in _ON_PURPOSE and len(self._overlooked) < _MOST:
+            self._overlooked |= nans
+        for x in step.inputs:
+            nans |= self._deciders.get(x, {})
+        if nans:
+            if len(self._deciders) > _MOST**2:  # A library's loop is one call, however long.
+                del self._deciders[next(iter(self._deciders))]
+            self._deciders[result] = dict.fromkeys([*nans][:_MOST])
 
 
 def _may_seem_born(step: Step) -> bool:
     """Leave out a constant that waits to be chosen, and a choice that knows what decided it."""
-    accounted = step.name in FILLING or "tested" in step.kwargs
-    return not accounted and not step.outputs[0].finite
+    return step.name not in FILLING and "tested" not in step.kwargs and not step.outputs[0].finite
+
+
+def _meets(born: Mask, x: Value) -> bool:
+    return bool((born & x.where("nan") if x.shape == born.shape else born).any())
 
 
 def _unexplained(step: Step) -> Mask:

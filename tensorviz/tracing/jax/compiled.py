@@ -18,6 +18,7 @@ from jax.extend.core import Literal, jaxprs_in_params
 from tensorviz.core.dtypes import float_info
 from tensorviz.core.errors import TensorvizError
 from tensorviz.core.probes import peak
+from tensorviz.tracing.copies import COPIES, matches
 from tensorviz.tracing.jax.arrays import ARRAY, JaxArrays
 from tensorviz.tracing.jax.interpreter import Interpreter
 from tensorviz.tracing.jax.opening import OPENED
@@ -118,10 +119,11 @@ class CompiledCalls:
             step = self._primitives.begin("jax.stage", [traced], {}, site, literals=True)
             self._primitives.finish(step, [x])
             return []
-        value = self._arrays.capture(x)
-        if same := type(value.data) is bytes and value.data == traced.data:
-            self._recorder.history.weight -= value.weight
+        if same := _holds(x, traced):
+            value = Value(traced.shape, traced.dtype)
             value.refill(traced)
+        else:
+            value = self._arrays.capture(x)
         copy = CompiledStep(site.place, traced)
         copy.outputs, copy.by_name = (value,), True
         self._primitives.add(copy, [x])
@@ -182,6 +184,11 @@ def _stands_in(results: Sequence[Any], params: Params) -> bool:
 
 def _is_of(x: Any, aval: Any) -> bool:
     return bool(type(x) is ARRAY and x.aval.weak_type == aval.weak_type)
+
+
+def _holds(x: Any, value: Value) -> bool:
+    alike = (x.shape, x.dtype, "C") == (value.shape, value.dtype, value.order)
+    return alike and type(value.data) in COPIES and matches(value.data, np.asarray(x))
 
 
 def _differ(pairs: Sequence[tuple[Value, Value]], results: Iterable[Value]) -> bool:

@@ -51,8 +51,9 @@ class PrimitiveStep(Step):
 
     def suspect(self, compared: Sequence[Value]) -> None:
         """Lead the walk on, as a guess, to NaNs that the same call has compared before."""
-        self.inputs = [*self.inputs, *compared]
-        self.doubt, self._guessing = "the call had met a NaN, which may be the cause", True
+        self.doubt = "the call had met a NaN, which may be the cause"
+        if all(x.peak == x.peak for x in self.inputs):  # A NaN that passes through needs the rule.
+            self.inputs, self._guessing = [*self.inputs, *compared], True
 
     def relation(self, output: int = 0) -> Relation | None:
         return None if self._guessing else super().relation(output)
