@@ -11,6 +11,7 @@ from tensorviz.core.errors import NotKeptError
 from tensorviz.ops.call import Diagnosis, Index, Mask
 from tensorviz.ops.causes.arithmetic import FOLLOW_INF
 from tensorviz.ops.causes.evidence import Evidence
+from tensorviz.ops.causes.gaps import gap
 from tensorviz.ops.causes.wording import count, is_float, limits, number, place
 
 __all__ = ["opaque"]
@@ -29,6 +30,9 @@ def opaque(e: Evidence) -> Diagnosis:
     for position, values in kept.items():
         clues += [(clue, position, values) for clue in _clues(e, values)]
     start = f"{e.name} returned {e.bad}"
+    # Only an empty input or an Inf tells more than what the call is known to do.
+    if (why := gap(e)) and all(clue[0] > 1 for clue, _, _ in clues):
+        return Diagnosis(f"{start}, probably because {why[0]}.", why[1])
     if not clues and len(kept) < len(e.call.inputs):
         raise NotKeptError(f"The inputs of {e.name} were not kept.")
     if not clues:
