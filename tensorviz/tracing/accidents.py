@@ -9,7 +9,7 @@ from tensorviz.tracing.history import History
 from tensorviz.tracing.steps import Step
 from tensorviz.tracing.values import Value
 
-__all__ = ["accidental_broadcast", "accidental_broadcasts"]
+__all__ = ["accidental_broadcast", "accidental_broadcasts", "suspect_broadcasts"]
 
 _PAIRWISE = frozenset({"add", "subtract", "multiply", "divide", "equal", "not_equal", "isclose"})
 _MOST_HOPS = 6
@@ -41,14 +41,20 @@ def accidental_broadcast(steps: History, step: Step) -> str | None:
     )
 
 
-def accidental_broadcasts(steps: History) -> list[str]:
-    """Give a note for each place that seems to broadcast by accident, in the steps still held."""
-    notes = {}
+def suspect_broadcasts(steps: History) -> list[tuple[Step, str]]:
+    """Give the first held step of each place that seems to broadcast by accident, and why."""
+    found = {}
     for step in steps.held(_may_broadcast):
-        fresh = step.place not in notes and step.phase == "forward" and not step.hidden
+        fresh = step.place not in found and step.phase == "forward" and not step.hidden
         if fresh and (sentence := accidental_broadcast(steps, step)):
-            notes[step.place] = f"`{step.source}` ({step.place.title}): {sentence}"
-    return list(notes.values())[:_MOST_REPORTED]
+            found[step.place] = step, sentence
+    return list(found.values())
+
+
+def accidental_broadcasts(steps: History) -> list[str]:
+    """Give a note for each of the first such places."""
+    found = suspect_broadcasts(steps)[:_MOST_REPORTED]
+    return [f"`{step.source}` ({step.place.title}): {sentence}" for step, sentence in found]
 
 
 def _may_broadcast(draft: Draft) -> bool:

@@ -197,7 +197,7 @@ class Arrays:
 
     def _refresh(self, x: Array, value: Value, place: Place) -> Value:
         """Read an array whose copy is missing or differs."""
-        fresh = self.capture(x)
+        fresh = _shared_copy(x, value) or self.capture(x)
         if type(value.data) in COPIES or not value.agrees_with(fresh):
             return self._add(UnseenStep(place, value), x, fresh, written=True)
         value.refill(fresh)
@@ -237,6 +237,16 @@ def _same_bytes(value: Value, x: Array) -> bool:
     if type(value.data) not in COPIES:
         return value.data is x
     return matches(value.data, x.T if value.order == "F" else x)
+
+
+def _shared_copy(x: Array, value: Value) -> Value | None:
+    """Give a transposed or reshaped view the copy of the array that it views, if that fits."""
+    copy = value.parent and value.parent.data
+    if not value.hollow or not x.flags.forc or type(copy) not in COPIES:
+        return None
+    shared = Value(x.shape, x.dtype, copy)
+    shared.order = "F" if x.flags.fnc else "C"
+    return shared if _same_bytes(shared, x) else None
 
 
 def _derive(x: Array, parts: list[Value], alias: Alias) -> Value:

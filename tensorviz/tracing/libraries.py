@@ -4,6 +4,7 @@ import cmath
 import sys
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from types import FrameType
 from typing import Any
 
@@ -39,6 +40,7 @@ class LibraryCall:
         self._inputs: list[Value] = []
         self._passed: dict[int, tuple[Any, Value]] = {}
         self._owners: list[Any] = []
+        self._unsearched: list[Any] = []
         self._returned: int | None = None
         self._whole = whole
         # Comparing bytes would miss a NaN that is written over a NaN.
@@ -68,6 +70,8 @@ class LibraryCall:
         made = {id(x): x for x in _tensors([result], sys.maxsize) if self._is_new(x, x is result)}
         made |= {id(x): x for x in _tensors(self._owners, _MOST_ITEMS) if self._is_new(x, False)}
         written = [x for x, value in self._passed.values() if self._wrote(x, value, result)]
+        if self._unsearched and any(map(self._is_bad, made.values())):
+            self._search_further()
         recorder.doubt_reading(self.step)
         recorder.record(self.step, [*made.values(), *written])
         if not self.step.outputs:
@@ -105,8 +109,18 @@ class LibraryCall:
         for x in _tensors([container], _MOST_ITEMS):
             if value := self._recorder.value(x, self.step.place):
                 self._add(x, value)
-        if len(container) > _MOST_ITEMS:
+        if not _is_searched(container):
+            self._unsearched.append(container)
             self._doubt(container)
+
+    def _is_bad(self, x: Any) -> bool:
+        value = self._recorder.capture(x)
+        return value is not None and not value.finite
+
+    def _search_further(self) -> None:
+        """Take the first bad tensors of long arguments, now that the result is bad."""
+        known = filter(None, map(self._recorder.current, _tensors(self._unsearched, sys.maxsize)))
+        self._inputs += islice((value for value in known if not value.finite), _MOST_ITEMS)
 
     def _look_in_object(self, owner: Any) -> None:
         """What an object holds is not read again at each call: it may be a whole data set."""
@@ -159,6 +173,15 @@ def _tensors(objects: Iterable[Any], most: int, depth: int = 0) -> Iterator[Any]
         elif kind is not Kind.PLAIN and kind is not Kind.FRAMEWORK and depth < _DEEPEST:
             inner = most if depth == 0 or kind is Kind.SEQUENCE else _MOST_ITEMS
             yield from _tensors(contents(x, inner), inner, depth + 1 + (kind is Kind.OTHER))
+
+
+def _is_searched(x: Any, depth: int = 0) -> bool:
+    """Tell whether `_tensors` finds all the numbers that an argument can hold."""
+    kind = KIND[type(x)]
+    if kind is Kind.SEQUENCE or kind is Kind.MAPPING:
+        in_reach = depth < _DEEPEST and len(x) <= _MOST_ITEMS
+        return in_reach and all(_is_searched(item, depth + 1) for item in contents(x, _MOST_ITEMS))
+    return kind is not Kind.OTHER or is_stateless(x)
 
 
 def _is_flat(items: Any) -> bool:

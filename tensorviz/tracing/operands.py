@@ -12,7 +12,7 @@ from tensorviz.tracing.recorder import Recorder
 from tensorviz.tracing.steps import NO_KEYWORDS, OPERAND, HiddenStep, OpaqueStep, Step
 from tensorviz.tracing.values import Value
 
-__all__ = ["OPERAND", "Operands"]
+__all__ = ["Operands"]
 
 _DEEPEST = 64  # NumPy's limit on axes: a list nested deeper is no array, and may be cyclic
 _POINTER_BYTES = 32  # a list's slot, and the number that it keeps alive

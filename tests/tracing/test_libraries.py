@@ -143,6 +143,12 @@ def strided_flat_writes_nan_over_nan():
 
 
 @case
+def late_in_a_long_history():
+    losses = [float(np.log(700.5 - turn)) for turn in range(702)]  # born
+    return pd.DataFrame({"loss": losses}).to_numpy()
+
+
+@case
 def read_back_from_text():
     text = f"{decoy()[0]:.3f}"
     return np.ones(2) * float(text)  # born

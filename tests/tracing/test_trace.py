@@ -57,6 +57,13 @@ def test_a_step_shows_the_values_of_its_time(size):
     np.testing.assert_array_equal(fancy.outputs[0], expected)
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("view", [np.transpose, np.ravel, lambda x: x[::-1], lambda x: x[:40]])
+def test_a_large_view_shows_its_own_values(order, view):
+    x = np.arange(4000.0).reshape(50, 80).copy(order)
+    np.testing.assert_array_equal(tv.trace(lambda: view(x * 1) + 1).steps[-1].inputs[0], view(x))
+
+
 def test_bad_input_is_named_at_its_first_use():
     def program(data, extra):
         shifted = data + 1

@@ -6,10 +6,10 @@ from typing import Any
 from jax.core import Tracer
 
 from tensorviz.tracing.callees import name_of, unbind
-from tensorviz.tracing.operands import OPERAND, Operands
+from tensorviz.tracing.operands import Operands
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.recorder import Recorder
-from tensorviz.tracing.steps import Step
+from tensorviz.tracing.steps import OPERAND, Step
 from tensorviz.tracing.values import Value
 
 __all__ = ["Attempt"]

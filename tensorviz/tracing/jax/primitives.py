@@ -14,9 +14,8 @@ from tensorviz.tracing.jax.comparing import Comparisons
 from tensorviz.tracing.jax.selecting import Selections
 from tensorviz.tracing.jax.sites import Site
 from tensorviz.tracing.jax.steps import PrimitiveStep, Turn
-from tensorviz.tracing.operands import OPERAND
 from tensorviz.tracing.recorder import Recorder
-from tensorviz.tracing.steps import Step
+from tensorviz.tracing.steps import OPERAND, Step
 from tensorviz.tracing.values import Value
 
 __all__ = ["Primitives"]

@@ -18,7 +18,7 @@ from tensorviz.tracing.aliasing import Alias
 from tensorviz.tracing.callees import name_of, unbind
 from tensorviz.tracing.frameworks import Finish
 from tensorviz.tracing.kinds import KIND, TENSORS, Kind
-from tensorviz.tracing.operands import OPERAND, Operands
+from tensorviz.tracing.operands import Operands
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.pytorch.memory import Memories, Memory
 from tensorviz.tracing.pytorch.steps import TorchStep
@@ -26,7 +26,7 @@ from tensorviz.tracing.pytorch.tensors import Tensors, is_plain
 from tensorviz.tracing.pytorch.values import Key, TorchValue, key_of
 from tensorviz.tracing.recorder import Recorder
 from tensorviz.tracing.ruled import RuledOps
-from tensorviz.tracing.steps import NO_KEYWORDS, AliasStep, Step
+from tensorviz.tracing.steps import NO_KEYWORDS, OPERAND, AliasStep, Step
 from tensorviz.tracing.values import Value
 
 if TYPE_CHECKING:

@@ -10,7 +10,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tensorviz.ops import meaning
 from tensorviz.tracing.hooks import HOOKS
-from tensorviz.tracing.operands import OPERAND
 from tensorviz.tracing.pytorch.crossings import Crossings
 from tensorviz.tracing.pytorch.formulas import Formulas
 from tensorviz.tracing.pytorch.memory import Memory
@@ -20,7 +19,7 @@ from tensorviz.tracing.pytorch.tensors import Tensors, has_own_dispatch
 from tensorviz.tracing.pytorch.values import TorchValue, key_of
 from tensorviz.tracing.pytorch.whereabouts import Where, Whereabouts
 from tensorviz.tracing.recorder import Recorder
-from tensorviz.tracing.steps import NO_KEYWORDS
+from tensorviz.tracing.steps import NO_KEYWORDS, OPERAND
 from tensorviz.tracing.values import Value
 
 __all__ = ["Dispatch"]

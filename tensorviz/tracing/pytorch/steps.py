@@ -8,13 +8,12 @@ from tensorviz.ops import meaning
 from tensorviz.ops.aten_rules.slopes import in_gradient
 from tensorviz.ops.call import Diagnosis, Index, Relation
 from tensorviz.tracing.aliasing import Alias
-from tensorviz.tracing.operands import OPERAND
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.pytorch.parts import PartsAlias
 from tensorviz.tracing.pytorch.rerunning import unexplained
 from tensorviz.tracing.pytorch.schemas import Schema
 from tensorviz.tracing.pytorch.values import TorchValue
-from tensorviz.tracing.steps import NO_KEYWORDS, AliasStep, Step, UnseenStep
+from tensorviz.tracing.steps import NO_KEYWORDS, OPERAND, AliasStep, Step, UnseenStep
 from tensorviz.tracing.values import Bits
 
 __all__ = ["BY_HAND", "EmptyStep", "GatherStep", "TorchStep", "ViewStep"]
