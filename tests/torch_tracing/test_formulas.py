@@ -66,7 +66,7 @@ def test_under_checkpointing_only_a_product_is_in_doubt():
     assert_same(run, torch.max, x)
     assert_same(run, torch.prod, x)
     x, seed = torch.tensor([2.0, 1e30], requires_grad=True), torch.tensor(1e30)
-    assert "checkpointing" in tv.trace(run, torch.prod, x).origin().doubt_text
+    assert "another formula" in tv.trace(run, torch.prod, x).origin().doubt_text
 
 
 def test_singular_values_and_eigenvalues_are_those_of_a_plain_run():

@@ -24,7 +24,7 @@ _NEED_NO_VECTORS = (
     *(_linalg.svdvals, _linalg.eigvalsh, _linalg.cond, _linalg.matrix_rank),
 )
 _CHOICES = ("MaxBackward1", "MinBackward1", "MedianBackward0", "NanmedianBackward0")
-_SAVED_BY_HOOKS = "under checkpointing, this gradient's formula is not that of a plain run"
+_SAVED_BY_HOOKS = "a plain run may have another formula for this gradient"
 
 _current_node = torch._C._current_autograd_node
 
@@ -55,7 +55,8 @@ class Formulas:
         if func is not _aten.mul.Tensor or earlier == (_aten.flip.default,):
             return None
         node, (gradient, slope) = _current_node(), args
-        if node._raw_saved_self.unpack_hook:  # What was saved this way can be read only once.
+        # What was saved through hooks can be read only once. Older releases do not tell.
+        if getattr(node._raw_saved_self, "unpack_hook", True):
             return _SAVED_BY_HOOKS
         if _is_transformed("self"):
             return None
@@ -91,5 +92,5 @@ class Formulas:
 
 def _is_transformed(saved: str) -> bool:
     """Under `torch.func`, or on a subclass, a plain run has the formula that we are given."""
-    held = getattr(_current_node(), f"_raw_saved_{saved}").data
+    held = getattr(getattr(_current_node(), f"_raw_saved_{saved}"), "data", None)
     return isinstance(held, torch.Tensor) and not is_plain(held)

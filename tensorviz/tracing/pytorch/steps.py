@@ -66,7 +66,7 @@ class TorchStep(Step):
         assert self.schema is not None
         try:
             return [*map(Bits, unexplained(self, self.schema, self.device))]
-        except (NotKeptError, RuntimeError, IndexError, TypeError, ValueError):
+        except Exception:  # It may run in the midst of the user's code, which must go on.
             return None
 
     def diagnose(self, index: Index, output: int = 0) -> Diagnosis:
