@@ -8,6 +8,16 @@ import numpy as np
 import tensorviz as tv
 from benchmarks.harness import heading, measure, report
 
+# The side of the matrices, the turns, and the target if there is one.
+TRAINING = [
+    (512, 10, 1.5),
+    (512, 50, 1.5),
+    (128, 100, None),
+    (64, 200, None),
+    (16, 200, 5),
+    (16, 10_000, 5),
+]
+
 
 def train(x, y, w1, w2, turns):
     for _ in range(turns):
@@ -18,6 +28,22 @@ def train(x, y, w1, w2, turns):
         w2 = w2 - 1e-5 * (hidden.T @ error)
         w1 = w1 - 1e-5 * (x.T @ back)
     return loss
+
+
+def relax(side):
+    u = np.ones((side, side))
+    for i in range(1, side - 1):
+        for j in range(1, side - 1):
+            u[i, j] = 0.25 * (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1])
+    return u
+
+
+def swing(turns):
+    x, v = 1.0, 0.0
+    for _ in range(turns):
+        v -= (x + 0.1 * v) * 0.01
+        x += v * 0.01
+    return x
 
 
 def decay(turns):
@@ -34,15 +60,24 @@ def fill(size):
     return x
 
 
+def cost(program, *args):
+    """Give the traced time over the plain time."""
+    contenders = {"plain": partial(program, *args), "traced": partial(tv.trace, program, *args)}
+    times = measure(contenders, 2)
+    return times["traced"] / times["plain"]
+
+
 def main():
     heading("Training a two-layer net: traced time over plain time")
-    for side, turns, target in ((512, 10, 1.5), (512, 50, 1.5), (16, 200, 5), (16, 10_000, 5)):
+    for side, turns, target in TRAINING:
         data = np.random.default_rng(0).normal(size=(4, side, side)) / side**0.5
-        plain = partial(train, *data, turns)
-        times = measure({"plain": plain, "traced": partial(tv.trace, train, *data, turns)}, 2)
-        cost = times["traced"] / times["plain"]
-        verdict = "met" if cost <= target else "MISSED"
-        report(f"{side} x {side}, {turns} turns", f"{cost:6.2f}x  at most {target}x {verdict}")
+        ratio = cost(train, *data, turns)
+        verdict = f"at most {target}x {'met' if ratio <= target else 'MISSED'}" if target else ""
+        report(f"{side} x {side}, {turns} turns", f"{ratio:6.2f}x  {verdict}")
+
+    heading("Python loops: traced time over plain time")
+    report("over the elements of 40 x 40", f"{cost(relax, 40):6.0f}x")
+    report("over Python floats", f"{cost(swing, 5000):6.0f}x")
 
     heading("Long runs that carry a NaN all the way: trace, then origin()")
     for program in (decay, fill):

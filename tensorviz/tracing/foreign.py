@@ -15,7 +15,7 @@ def indexed_by(x: Any) -> Any:
     """Give the tensor that `df.loc`, `df.iloc`, `df.at` or `x.flat` indexes, else the object."""
     if type(x) is np.flatiter and type(x.base) is np.ndarray and x.base.flags.c_contiguous:
         return x.base.reshape(-1)
-    return x.obj if type(x).__module__ == "pandas.core.indexing" else x
+    return getattr(x, "obj", x) if type(x).__module__ == "pandas.core.indexing" else x
 
 
 def is_column_of(x: Any, table: Any) -> bool:

@@ -1,5 +1,6 @@
 """Decide what each op in the user's code is: a ruled op, a library call, a framework's, or none."""
 
+import cmath
 import operator
 import pkgutil
 import sys
@@ -37,6 +38,7 @@ _CONSUMING = {"builtins.sum", "math.fsum", "math.prod", "numpy.fromiter"}
 _LAZY = (Iterator, ValuesView, deque)
 _LEAVES = TENSORS | {Kind.PLAIN, FLOAT}
 _PRINTING = {id(function) for function in (print, str, repr, format, str.format)}
+_SMALL_TABLE = 2**12
 _COMPILERS = ("numba.", "tensorviz.")
 
 
@@ -108,7 +110,8 @@ class Listener:
             return self._hand_over(owner, mark.place, mark.name, (owner, key, value))
         if (array := array_in(owner)) is not None:
             return self._ruled.begin_assignment(mark.place, array, key, value)
-        if kind is Kind.FOREIGN:
+        # A loop over a large table's cells must not copy the table at each turn.
+        if kind is Kind.FOREIGN and (owner.size <= _SMALL_TABLE or not _is_harmless(value)):
             return self._ruled.begin(mark.place, mark.name, (owner, ..., value), NO_KEYWORDS)
         if type(owner) is np.flatiter:
             return LibraryCall(self.recorder, mark.place, "flat", (value,), {"out": owner.base})
@@ -269,6 +272,13 @@ def _assignment(function: Any, args: Arguments) -> Arguments:
     if type(function) is MethodWrapperType and function.__name__ == "__setitem__":
         return (function.__self__, *args)
     return args if function is operator.setitem else ()
+
+
+def _is_harmless(x: Any) -> bool:
+    """Tell whether assigning something is sure to bring in no NaN or Inf."""
+    if KIND[type(x)] in (FLOAT, Kind.SCALAR):
+        return cmath.isfinite(x)
+    return KIND[type(x)] is Kind.PLAIN and x is not None
 
 
 def _passes_through(name: str, args: Arguments) -> bool:

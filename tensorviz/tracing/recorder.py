@@ -206,7 +206,7 @@ class Recorder:
             return None
         known = [each.live and each.live() for each in reversed(self._foreign.values())]
         tables = {id(t): t for t in (*known, *self.instrumenter.older()) if is_column_of(x, t)}
-        inputs = [held for table in tables.values() if (held := self.value(table, place))]
+        inputs = [held for table in tables.values() if (held := self.value(table, place, False))]
         return OpaqueStep(place, "column", (), NO_KEYWORDS, inputs) if inputs else self.escaped
 
     def _foreign_value(self, x: Any, place: Place, whole: bool) -> Value | None:

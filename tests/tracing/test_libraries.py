@@ -162,6 +162,17 @@ def test_origin(program):
     assert origin.line in [each.line for each in trace.origins()]
 
 
+def test_a_large_table_is_not_copied_for_each_cell():
+    def program(df):
+        for row in range(20):
+            df.loc[row, "a"] = df.at[row, "b"] - 1
+        return np.log(df.loc[pd.IndexSlice[:19], "a"])
+
+    trace = tv.trace(program, pd.DataFrame(np.full((3000, 2), 0.5), columns=["a", "b"]))
+    assert "setitem" not in [step.op for step in trace.steps]
+    assert trace.origin().op == "log"
+
+
 def test_a_column_that_came_in_with_a_gap():
     origin = tv.trace(lambda df: df.a.values * 2, table()).origin()
     assert (origin.op, origin.index) == ("input", (0, 0))
