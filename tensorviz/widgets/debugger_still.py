@@ -113,7 +113,9 @@ def _timeline(figure: Figure, top: float, timeline: Json, step: int) -> None:
                 _box(figure, (left, roof, across, height), token, 0.2)
     xs = _MARGIN + (np.arange(len(levels)) + 0.5) * width
     ys = roof + height * (high - timeline["envelope"]) / (high - low)
-    line = Line2D(xs, ys, color=TOKENS["accent"], linewidth=0.8)
+    # The line breaks only where steps are spoilt, not where a mask has no finite peak.
+    drawn = ~np.isnan(ys) | (levels > Level.HANDLED)
+    line = Line2D(xs[drawn], ys[drawn], color=TOKENS["accent"], linewidth=0.8)
     line.set(marker="o" if width > 6 else "", markersize=2)
     figure.axes[0].add_artist(line)
     at = _MARGIN + _INNER * min(1, (step + 0.5) / timeline["count"])

@@ -101,7 +101,7 @@ class _Lineage:
     def harmful(self, history: History) -> Mask:
         """Mark the steps that made those tensors."""
         harmful = np.zeros(len(history), np.bool_)
-        users, held = self._users, history.held() if self._ends else []
+        users, held = self._users, history.troubled() if self._ends else []
         for step in reversed(held):
             if users.keys().isdisjoint(step.outputs):
                 continue

@@ -73,7 +73,8 @@ class Trail:
         return {last: origin.kind, **root}
 
     def _crumb(self, at: int, born: str) -> Json:
-        step, tensor, index, value = self.hops[at]
+        hop = self.hops[at]
+        step, tensor, index, value = hop.step, hop.tensor, hop.index, hop.value
         name = f"{module_text(step.module)} {step.op}" if step.module else step.source
         if step.op == "input":
             name = tensor.name or "an input"
@@ -95,6 +96,6 @@ def value_text(value: object, *, brief: bool = False) -> str:
     if value is None:
         return "a value that was not kept"
     text = exact_text(value)
-    if brief and len(text) > 8 and "." in text and not text.endswith(")"):
+    if brief and len(text) > 6 and "." in text and not text.endswith(")"):
         return f"{float(text):.4g}"
     return text

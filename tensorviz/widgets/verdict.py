@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from tensorviz.tracing.accidents import accidental_broadcast
+from tensorviz.tracing.accidents import suspect_broadcasts
 from tensorviz.tracing.origin import Origin
-from tensorviz.tracing.places import Place
 from tensorviz.tracing.trace import Trace
 from tensorviz.widgets.notation import abridge
 
@@ -31,17 +30,14 @@ class Note(NamedTuple):
 
 def notes_of(trace: Trace) -> list[Note]:
     """Say what the trace could not see, and where it seems to broadcast by accident."""
-    accidents: dict[Place, Note] = {}
-    for step in trace.steps.held():
-        listed = step.phase == "forward" and not step.hidden
-        if listed and step.place not in accidents and accidental_broadcast(trace.steps, step):
-            shapes = " and ".join(str(value.shape) for value in step.inputs)
-            text = (
-                f"`{step.source}` ({step.place.title}) broadcasts {shapes} to "
-                f"{step.outputs[0].shape}, probably by accident."
-            )
-            accidents[step.place] = Note(_brief(text, step.source), step.number)
-    return [*map(Note, trace.notes), *list(accidents.values())[:_MOST_ACCIDENTS]]
+    accidents = [
+        Note(
+            f"`{abridge(step.source, 100)}` ({step.place.title}) seems to broadcast by accident.",
+            step.number,
+        )
+        for step, _ in suspect_broadcasts(trace.steps)[:_MOST_ACCIDENTS]
+    ]
+    return [*map(Note, trace.notes), *accidents]
 
 
 def origin_statements(origin: Origin) -> list[Statement]:

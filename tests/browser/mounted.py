@@ -35,6 +35,7 @@ class Mounted(BaseComm):
         widget.comm = self
         widget.send_state()
         self.page.evaluate("start", self._take())
+        self.page.wait_for_selector(".tv-root > *", state="attached")
 
     @property
     def requests(self):

@@ -246,7 +246,8 @@ def test_an_accidental_broadcast_is_pointed_out():
     trace = traced(traces.accidental)
     case = Investigation(trace)
     assert case.step == number_of(trace, "guess - target")
-    assert "broadcasts (5, 1) and (5,) to (5, 5)" in case.notes[0].text
+    assert case.notes[0].text.startswith("`guess - target`")
+    assert "(5, 1) and (5,) broadcast to (5, 5)" in case.scene.remarks[0]
     assert "probably an accident" in state_of(case)["scene"]["remarks"][0]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tensorviz.core.errors import BadIndexError, BadTypeError, BadValueError
 from tensorviz.ops import meaning
 from tensorviz.ops.call import Index
-from tensorviz.tracing.accidents import accidental_broadcast
+from tensorviz.tracing.accidents import suspect_broadcasts
 from tensorviz.tracing.history import History
 from tensorviz.tracing.running import trace as run_traced
 from tensorviz.tracing.steps import Step, check_index
@@ -180,10 +180,11 @@ class Lesson(Presenter):
         steps = self.trace.steps
         if self.trace.failed:
             return len(steps)
-        listed = [step for step in steps.held() if step.phase == "forward" and not step.hidden]
+        if accidents := suspect_broadcasts(steps):
+            return accidents[0][0].number
+        listed = (step for step in steps.held() if step.phase == "forward" and not step.hidden)
         working = (step.number for step in listed if step.inputs and step.number not in self.inner)
-        first = next(working, next(self._stops(), 0))
-        return next((step.number for step in listed if accidental_broadcast(steps, step)), first)
+        return next(working, next(self._stops(), 0))
 
     def _stops(self, first: int = 0) -> Iterator[int]:
         return (number for number in range(first, self.count) if number not in self.inner)
@@ -238,7 +239,13 @@ class _Alone(History):
 
     def __init__(self, step: Step) -> None:
         super().__init__(0)
-        self._listed = [step] if step.outputs else []
+        self._steps = [step] if step.outputs else []
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __getitem__(self, number: Any) -> Any:
+        return self._steps[number]
 
     def maker(self, value: Value) -> None:
         return None

@@ -57,7 +57,12 @@ const countsOf = (row) =>
 function fittedColumns(rows) {
   /** @type {(least: number, most: number, letters: (row: Row) => number) => string} */
   const fit = (least, most, letters) =>
-    `${Math.min(most, rows.reduce((widest, row) => Math.max(widest, letters(row)), least)) + 0.5}ch`;
+    `${
+      Math.min(
+        most,
+        rows.reduce((widest, row) => Math.max(widest, letters(row)), least),
+      ) + 0.5
+    }ch`;
   const name = fit(6, 64, (row) => row.path.length);
   const dtype = fit(7, 16, (row) => row.dtype?.length ?? 0);
   const shape = fit(7, 40, (row) => row.shape?.length ?? 0);
@@ -65,8 +70,9 @@ function fittedColumns(rows) {
   const counts = fit(10, 32, (row) =>
     row.waiting ? 11 : countsOf(row).reduce((n, [text]) => n + text.length + 3, 0),
   );
-  const numbers = STATISTICS.map((key) => `minmax(${fit(6, 12, (row) => row[key]?.length ?? 0)}, 1fr)`);
-  return `minmax(min(${name}, 24ch), ${name}) ${dtype} ${shape} minmax(${counts}, 3fr) 6ch ${numbers.join(" ")}`;
+  const numbers = STATISTICS.map((key) => fit(6, 12, (row) => row[key]?.length ?? 0));
+  const others = [dtype, shape, counts, "6ch", ...numbers].map((least) => `minmax(${least}, 1fr)`);
+  return `minmax(min(${name}, 24ch), ${name}) ${others.join(" ")}`;
 }
 
 /** @type {Record<string, (row: Row) => string | number | undefined>} */
@@ -228,7 +234,11 @@ export function mount(root, { state, ask, signal }) {
         row.waiting && h("span.tv-muted", "not scanned"),
         counts.map(([text, kind]) => pill(text, kind)),
       ),
-      h("span", { title: row.zero ? `${row.zero} of ${row.size}` : null }, row.zero ? share(row.zero, row.size) : ""),
+      h(
+        "span",
+        { title: row.zero ? `${row.zero} of ${row.size}` : null },
+        row.zero ? share(row.zero, row.size) : "",
+      ),
       STATISTICS.map((name) => cell(row[name])),
       h("span.tv-table-bars", bars),
     );

@@ -204,7 +204,8 @@ export function mount(root, { state, ask, model, signal }) {
     const name = nameOf(chain.links[0].panel, flat);
     const link = chain.links.find(({ panel }) => panel.key === currentKey());
     const verb = link?.count === 1 ? "leads" : "lead";
-    const words = link && `${counted(link.count, "element")} of ${link.panel.label} ${verb} to ${name}`;
+    const words =
+      link && `${counted(link.count, "element")} of ${link.panel.label} ${verb} to ${name}`;
     scene.hold(link && words ? { flats: link.lit, words } : null);
     /** @param {import("./lesson-chain.js").Link} link */
     const onGo = ({ number, panel }) => leave(number ?? step, panel.key);
@@ -335,8 +336,10 @@ export function mount(root, { state, ask, model, signal }) {
     /** @param {State} fuller */
     update(fuller) {
       Object.assign(steps, fuller.steps);
-      Object.assign(scenes, fuller.scenes);
-      if (scene) draw();
+      // The picture is the same, so the scene on show only gains its readings.
+      for (const [key, data] of Object.entries(fuller.scenes)) {
+        scenes[key] = Object.assign(scenes[key] ?? {}, data);
+      }
     },
   };
 }

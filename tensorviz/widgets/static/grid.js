@@ -102,7 +102,8 @@ export function createGrid(data, options) {
       const first = indexAt(plane.offset);
       const above = plane.y - 4 - (windowed && plane.offset < across * rows * columns ? RULER : 0);
       context.textAlign = "left";
-      if (heading) context.fillText(`[${first.slice(0, -2).join(", ")}]`, plane.x, above, plane.width);
+      if (heading)
+        context.fillText(`[${first.slice(0, -2).join(", ")}]`, plane.x, above, plane.width);
       if (windowed) drawRulers(context, plane, first);
     }
   }

@@ -42,7 +42,7 @@ const NO_KERNEL = "This needs a running kernel. Run the cell again to explore fu
  * @param {HTMLElement} el
  * @param {Set<HTMLElement>} views All the views of this model.
  */
-export async function render(mount, model, el, views) {
+export function render(mount, model, el, views) {
   const removed = new AbortController();
   const { root, status } = frame(el);
   views.add(root);
@@ -53,16 +53,19 @@ export async function render(mount, model, el, views) {
   const read = (packed) => (queue = Promise.allSettled([queue]).then(() => unpack(packed)));
 
   const ask = connect(model, read, status);
-  const mounted = read(model.get("_state")).then((state) =>
-    mount(root, { state, ask, model, signal: removed.signal }),
-  );
+  // The host puts `el` in the page only once this has returned. Waiting for that saves drawing
+  // everything twice, first at a guessed width.
+  const mounted = read(model.get("_state")).then(async (state) => {
+    if (!el.isConnected) await new Promise((resume) => setTimeout(resume));
+    const view = mount(root, { state, ask, model, signal: removed.signal });
+    hideStill(el, model.get("_still"), removed.signal);
+    model.on("change:_still", () => hideStill(el, model.get("_still"), removed.signal));
+    return view;
+  });
   model.on("change:_state", async () => {
     const state = await read(model.get("_state"));
     (await mounted)?.update(state);
   });
-  await mounted;
-  hideStill(el, model.get("_still"), removed.signal);
-  model.on("change:_still", () => hideStill(el, model.get("_still"), removed.signal));
 
   return () => {
     removed.abort();

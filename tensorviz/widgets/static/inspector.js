@@ -1,18 +1,7 @@
 // The inspector. Python holds the view (`viewer.py`); this draws it and reports the controls.
 
 import { GLYPHS } from "./cells.js";
-import {
-  button,
-  copy,
-  field,
-  fill,
-  h,
-  latest,
-  onTheme,
-  onWidth,
-  panel,
-  shortcuts,
-} from "./dom.js";
+import { button, copy, field, fill, h, latest, onTheme, onWidth, panel, shortcuts } from "./dom.js";
 import { formatIndex } from "./indices.js";
 import { drawShape, findingsPanel, histogramPanel } from "./panels.js";
 import { createScanLine } from "./scanning.js";
@@ -342,7 +331,12 @@ export function mount(root, { state, ask, signal }) {
  * @param {AbortSignal} signal
  */
 export function embed(root, state, ask, signal) {
-  mount(root, { state, ask: (method, args) => ask("inspect", { method, args }), model: null, signal });
+  mount(root, {
+    state,
+    ask: (method, args) => ask("inspect", { method, args }),
+    model: null,
+    signal,
+  });
 }
 
 /**

@@ -66,10 +66,7 @@ export function createChain({ links, complete }, { name, current, signal, onGo, 
     const tensor = createPanel({ ...bare(panel), tint: 2 }, { signal, cell, rulers: false });
     tensor.paint({ lit });
     const origin = number !== null ? `step ${number + 1}` : panel.made ? "between steps" : "given";
-    const parts = [
-      tensor.element,
-      h("div.tv-muted", `${origin}, ${counted(count, "element")}`),
-    ];
+    const parts = [tensor.element, h("div.tv-muted", `${origin}, ${counted(count, "element")}`)];
     if (number === null) return h("div.tv-lesson-card", parts);
     const options = { type: "button", "aria-current": panel.key === current };
     return h("button.tv-lesson-card", options, { onclick: () => onGo(link) }, parts);

@@ -191,5 +191,7 @@ export function createPanel(data, { signal, cell, rulers = true, onHover, onClic
  */
 export function nameOf({ label, shape }, flat) {
   const simple = /^[^ ]*$|^[^ ]*[([].*[)\]]$/.test(label);
-  return shape.length ? (simple ? label : `(${label})`) + formatIndex(unflatten(flat, shape)) : label;
+  return shape.length
+    ? (simple ? label : `(${label})`) + formatIndex(unflatten(flat, shape))
+    : label;
 }

@@ -83,7 +83,7 @@ export const createStage = (elements, joints) =>
  * @param {(flat: number) => void} options.onPin
  */
 export function createScene(data, { signal, width, point, onPin }) {
-  const { inputs, result, aside, readings } = data;
+  const { inputs, result, aside } = data;
   const all = [...inputs, result, aside].filter((panel) => panel !== null);
   const cell = cellFor(all.slice(0, data.drawn), width);
   const out = inputs.length;
@@ -208,12 +208,12 @@ export function createScene(data, { signal, width, point, onPin }) {
   /** @type {(number: number, flat: number, hovering: boolean) => void} */
   function visit(number, flat, hovering) {
     const mine = ++turn;
-    if (number === out && readings[flat] && !moved) showReading(flat, readings[flat]);
+    if (number === out && data.readings[flat] && !moved) showReading(flat, data.readings[flat]);
     else if (point && !data.whole) ask(number, flat, mine, hovering);
     else if (number < out) {
-      const fed = Object.keys(readings)
+      const fed = Object.keys(data.readings)
         .map(Number)
-        .filter((at) => readings[at].sources[number].includes(flat));
+        .filter((at) => data.readings[at].sources[number].includes(flat));
       showFed(number, flat, fed, data.whole ? fed.length : null);
     }
   }
@@ -224,7 +224,9 @@ export function createScene(data, { signal, width, point, onPin }) {
     if (!held) return moved ? undefined : visit(out, data.example, false);
     const { flats, words } = held;
     if (flats.length === 1) return visit(out, flats[0], false);
-    const sources = inputs.map((_, i) => flats.flatMap((at) => readings[at]?.sources[i] ?? []));
+    const sources = inputs.map((_, i) =>
+      flats.flatMap((at) => data.readings[at]?.sources[i] ?? []),
+    );
     paint([...sources, flats].map((lit) => ({ lit })));
     fill(formula, words);
   }
@@ -250,7 +252,7 @@ export function createScene(data, { signal, width, point, onPin }) {
     /** Send each element from its old place to its new one. */
     move() {
       if (!data.moves || !data.whole) return;
-      const flights = Object.entries(readings).flatMap(([at, { sources }]) => {
+      const flights = Object.entries(data.readings).flatMap(([at, { sources }]) => {
         const number = sources.findIndex((flats) => flats.length);
         const [from, to] = [panels[number]?.find(sources[number][0]), panels[out].find(+at)];
         return from && to ? [{ from, to, colour: result?.fills?.[+at] ?? "" }] : [];
@@ -265,8 +267,8 @@ export function createScene(data, { signal, width, point, onPin }) {
       if (data.moves || !data.whole || !result) return;
       for (let flat = 0; flat < Math.min(count(result.shape), MOST_VISITED); flat++) {
         visit(out, flat, true);
-        for (let term = 0; !flat && term < readings[flat].totals.length; term++) {
-          showTerm(readings[flat], term);
+        for (let term = 0; !flat && term < data.readings[flat].totals.length; term++) {
+          showTerm(data.readings[flat], term);
           if (!(await wait(600))) return rest();
         }
         if (!(await wait(450))) break;

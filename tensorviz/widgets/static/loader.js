@@ -37,8 +37,10 @@ async function link(entry, packed) {
  * @param {string} packed
  */
 export function load(entry, digest, packed) {
+  /** @type {any} */
+  const page = globalThis;
   /** @type {Record<string, ReturnType<typeof link>>} */
-  const cache = (/** @type {any} */ (globalThis)[Symbol.for("tensorviz")] ??= {});
+  const cache = (page[Symbol.for("tensorviz")] ??= {});
   // Not awaited here: anywidget gives up on a module that takes two seconds to load.
   const linked = (cache[digest] ??= link(entry, packed));
   /** @type {Set<HTMLElement>} */

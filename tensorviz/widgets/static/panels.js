@@ -35,19 +35,26 @@ export function drawShape(canvas, { overview: { shape, names }, axes, spans }) {
   const [stacks, cards] = [lit(wide, MOST_STACKS), lit(deep, MOST_CARDS)];
   const [rows, columns] = [undefined, undefined, ...axes].slice(-2);
   const lengths = [rows, columns].map((axis) => (axis === undefined ? 1 : shape[axis]));
-  const [height, width] = lengths.map((n) => (axes.length ? clamp((CARD * n) / Math.max(...lengths), 10, CARD) : 14));
+  const [height, width] = lengths.map((n) =>
+    axes.length ? clamp((CARD * n) / Math.max(...lengths), 10, CARD) : 14,
+  );
 
   const tall = Math.min(SHAPE_HEIGHT, height + (cards.length - 1) * DEPTH + 3);
   const context = surface(canvas, (stacks.length - 1) * STACK + width + cards.length * DEPTH, tall);
   for (const [stack, isStackLit] of stacks.entries()) {
     for (let card = cards.length - 1; card >= 0; card--) {
-      const [x, y] = [stack * STACK + card * DEPTH + 0.5, Math.floor(tall - height - card * DEPTH) - 1.5];
+      const [x, y] = [
+        stack * STACK + card * DEPTH + 0.5,
+        Math.floor(tall - height - card * DEPTH) - 1.5,
+      ];
       context.fillStyle = token("wash");
       context.fillRect(x, y, width, height);
       const isLit = isStackLit && cards[card];
       if (isLit) {
         const [[top, bottom], [left, right]] = [rows, columns].map((axis) =>
-          axis === undefined ? [0, 1] : [spans[axis][0] / shape[axis], (spans[axis][1] + 1) / shape[axis]],
+          axis === undefined
+            ? [0, 1]
+            : [spans[axis][0] / shape[axis], (spans[axis][1] + 1) / shape[axis]],
         );
         context.fillStyle = token("bar");
         const size = [(right - left) * width, (bottom - top) * height].map((n) => Math.max(n, 2));
@@ -79,9 +86,19 @@ export function histogramPanel({ histogram, statistics, partial }) {
   const signs = clipped ? ["≤", "≥"] : ["", ""];
   return panel(
     `Finite ${magnitude ? "magnitudes" : "values"}${soFar}`,
-    h("div.tv-histogram", { title: sampled ? "Drawn from a sample. The numbers below are exact." : null }, bars),
-    h("div.tv-histogram-ends.tv-muted", ends.map((text, i) => h("span", signs[i] + text))),
-    h("div.tv-statistics.tv-code", statistics.map(([name, text]) => h("span", h("span.tv-muted", name), " ", text))),
+    h(
+      "div.tv-histogram",
+      { title: sampled ? "Drawn from a sample. The numbers below are exact." : null },
+      bars,
+    ),
+    h(
+      "div.tv-histogram-ends.tv-muted",
+      ends.map((text, i) => h("span", signs[i] + text)),
+    ),
+    h(
+      "div.tv-statistics.tv-code",
+      statistics.map(([name, text]) => h("span", h("span.tv-muted", name), " ", text)),
+    ),
   );
 }
 
@@ -92,13 +109,18 @@ export function histogramPanel({ histogram, statistics, partial }) {
 export function findingsPanel({ notes, counts, shape, size, partial }, { send }) {
   /** @type {(label: (Node | string)[] | string, index: string) => HTMLElement} */
   const link = (label, index) =>
-    h("button.tv-link", { type: "button", title: "Go there", onclick: () => send("reveal", { index }) }, label);
+    h(
+      "button.tv-link",
+      { type: "button", title: "Go there", onclick: () => send("reveal", { index }) },
+      label,
+    );
 
   const items = notes.map(({ text, kind, index }) => {
     const pieces = text.split(INDEX);
     const code = pieces.map((piece, i) => (i % 2 ? h("span.tv-code", piece) : piece));
     // In a list of indices, each goes to its own element.
-    const isList = pieces.length > 3 && pieces.every((piece, i) => !(i % 2) || !piece.includes("…"));
+    const isList =
+      pieces.length > 3 && pieces.every((piece, i) => !(i % 2) || !piece.includes("…"));
     const parts = isList ? code.map((node, i) => (i % 2 ? link([node], pieces[i]) : node)) : null;
     return h("li", bullet(kind), h("span", parts ?? (index ? link(code, index) : code)));
   });
@@ -106,15 +128,22 @@ export function findingsPanel({ notes, counts, shape, size, partial }, { send })
   for (const { kind, word, count, first } of counts) {
     const indices = first.slice(0, 3).map(formatIndex);
     const isTold = notes.some((note) => note.text.includes(indices[0]));
-    if (!["nan", "offends"].includes(kind) || !count || count === size || !shape.length || isTold) continue;
-    const links = indices.flatMap((index, i) => [i ? ", " : "", link([h("span.tv-code", index)], index)]);
+    if (!["nan", "offends"].includes(kind) || !count || count === size || !shape.length || isTold)
+      continue;
+    const links = indices.flatMap((index, i) => [
+      i ? ", " : "",
+      link([h("span.tv-code", index)], index),
+    ]);
     items.push(h("li", bullet(kind), h("span", `${partial ? "" : "first "}${word} at `, links)));
   }
   const rest = items.splice(FEW_NOTES);
   return panel(
     "Findings",
-    items.length ? h("ul.tv-findings", items) : h("span.tv-muted", partial ? "these need the whole scan" : "nothing unusual"),
-    rest.length > 0 && h("details", h("summary.tv-muted", `${rest.length} more`), h("ul.tv-findings", rest)),
+    items.length
+      ? h("ul.tv-findings", items)
+      : h("span.tv-muted", partial ? "these need the whole scan" : "nothing unusual"),
+    rest.length > 0 &&
+      h("details", h("summary.tv-muted", `${rest.length} more`), h("ul.tv-findings", rest)),
   );
 }
 

@@ -1,5 +1,6 @@
 // One step: its source, and its inputs and outputs as grids that light each other up.
 
+import { LETTER } from "./cells.js";
 import { counted, h, latest, pill, prose, token } from "./dom.js";
 import { createExcerpt } from "./excerpt.js";
 import { cellWidth, createGrid } from "./grid.js";
@@ -163,7 +164,8 @@ function fontFor(sequence, width) {
     if (typeof item === "string" || !item.grid) return SIGN;
     const { size, shape } = item.grid;
     const cells = (size.at(-1) ?? 1) * (size.at(-3) ?? 1) * cellFor(item.grid, font);
-    return Math.max(CAPTION, cells + (String(size) === String(shape) ? 0 : RULER)) + 8;
+    const caption = Math.min(CAPTION, 12 * LETTER * `${item.label} ${shape}`.length);
+    return Math.max(caption, cells + (String(size) === String(shape) ? 0 : RULER)) + 8;
   };
   /** @param {number} font */
   const fits = (font) => sequence.reduce((sum, item) => sum + widthOf(item, font), 0) <= width;

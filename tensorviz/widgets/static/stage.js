@@ -57,7 +57,11 @@ export function createStage({ onHover, onPick, onWindow }) {
   }
 
   function drawOverlay() {
-    const context = surface(overlay, parseFloat(canvas.style.width), parseFloat(canvas.style.height));
+    const context = surface(
+      overlay,
+      parseFloat(canvas.style.width),
+      parseFloat(canvas.style.height),
+    );
     /** @type {(plane: number, position: number, strong: boolean) => void} */
     const mark = (plane, position, strong) => {
       const { x, y, width, height } = cellBox(boxes[plane], position);
@@ -110,7 +114,9 @@ export function createStage({ onHover, onPick, onWindow }) {
       const { x, y, width, height } = cellBox(box, selected[1]);
       point = { x: x + width / 2, y: y + height / 2 };
     }
-    const shares = point ? [(point.y - box.y) / box.height, (point.x - box.x) / box.width] : [0.5, 0.5];
+    const shares = point
+      ? [(point.y - box.y) / box.height, (point.x - box.x) / box.width]
+      : [0.5, 0.5];
     // The longer side shrinks first, so that a thin slice becomes square before it loses columns.
     const longest = Math.max(FEWEST, Math.max(wanted[0][1], wanted[1][1]) / factor);
     request(
@@ -166,7 +172,8 @@ export function createStage({ onHover, onPick, onWindow }) {
      */
     draw(next, selection) {
       const windows = [next.rows.window, next.columns.window];
-      const isAsked = (/** @type {number[][]} */ asked) => String(asked.flat().map(Math.round)) === String(windows);
+      const isAsked = (/** @type {number[][]} */ asked) =>
+        String(asked.flat().map(Math.round)) === String(windows);
       if (!drag?.moved && !isAsked(wanted)) wanted = windows;
       if (next !== frame) hovered = null;
       [frame, selected] = [next, selection];

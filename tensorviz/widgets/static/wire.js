@@ -19,11 +19,7 @@ const LENGTH_BYTES = 4;
 export async function unpack(packed) {
   const { readable, writable } = new DecompressionStream("deflate");
   const writer = writable.getWriter();
-  const [data] = await Promise.all([
-    new Response(readable).arrayBuffer(),
-    writer.write(packed),
-    writer.close(),
-  ]);
+  const [data] = await Promise.all([gather(readable), writer.write(packed), writer.close()]);
   const body = LENGTH_BYTES + new DataView(data).getUint32(0, true);
   return JSON.parse(new TextDecoder().decode(data.slice(LENGTH_BYTES, body)), (_, value) => {
     if (!value?.$array) return value;
@@ -32,4 +28,16 @@ export async function unpack(packed) {
     // A copy, because a typed array must start on a multiple of its element's size.
     return new ARRAYS[dtype](data.slice(body + start, body + stop));
   });
+}
+
+/**
+ * `new Response(stream).arrayBuffer()` does this too, but queues behind the notebook's own work.
+ * @param {ReadableStream<Uint8Array>} stream
+ */
+async function gather(stream) {
+  const [reader, chunks] = [stream.getReader(), /** @type {Uint8Array[]} */ ([])];
+  for (let next; (next = (await reader.read()).value);) chunks.push(next);
+  const whole = new Uint8Array(chunks.reduce((length, chunk) => length + chunk.length, 0));
+  chunks.reduce((start, chunk) => (whole.set(chunk, start), start + chunk.length), 0);
+  return whole.buffer;
 }
