@@ -85,7 +85,7 @@ def test_a_fixed_copy_is_lazy(counted):
     fixed = tv.validators.NAN_FIXER.validate(xr.DataArray(x))
     assert isinstance(fixed.data, da.Array)
     counts.clear()
-    np.testing.assert_array_equal(fixed[:4, :5], np.where(np.isnan(X), 0, X)[:4, :5])
+    np.testing.assert_array_equal(fixed[:4, :5].values, np.where(np.isnan(X), 0, X)[:4, :5])
     assert counts == {(0, 0): 1}
 
 

@@ -9,7 +9,6 @@ import tracemalloc
 import zipfile
 
 import h5py
-import numcodecs
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -65,15 +64,16 @@ def test_no_format_runs_code(tmp_path, monkeypatch):
     with refused("plain pickle"):
         tv.load(path)
     store = tmp_path / "z"
-    zarr.create_array(store, shape=1, dtype="f4", zarr_format=2, compressors=numcodecs.Pickle())
+    zarr.create_array(store, shape=1, dtype="f4", zarr_format=2)
     (store / "0").write_bytes(pickle.dumps(trap))
-    with refused("'pickle'|pickled"):
-        scan_all(store)
     metadata = json.loads((store / ".zarray").read_text())
-    metadata |= {"compressor": None, "filters": [{"id": "zlib"}, {"id": "pickle"}]}
-    (store / ".zarray").write_text(json.dumps(metadata))
-    with refused("'pickle'|pickled"):
-        scan_all(store)
+    for codecs in [
+        {"compressor": {"id": "pickle"}},
+        {"compressor": None, "filters": [{"id": "zlib"}, {"id": "pickle"}]},
+    ]:
+        (store / ".zarray").write_text(json.dumps(metadata | codecs))
+        with refused("'pickle'|pickled"):
+            scan_all(store)
     assert not (tmp_path / "ran").exists()
 
 
