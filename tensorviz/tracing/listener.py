@@ -6,7 +6,6 @@ import pkgutil
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence, ValuesView
-from contextlib import ExitStack
 from functools import partial
 from types import FunctionType, MethodWrapperType
 from typing import Any
@@ -45,7 +44,7 @@ _COMPILERS = ("numba.", "tensorviz.")
 class Listener:
     """Its methods hear of an op before it runs, and return what `done` needs afterwards."""
 
-    def __init__(self, recorder: Recorder, exits: ExitStack) -> None:
+    def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         self.left: Place | None = None  # the last `return`
         self.frameworks: dict[str, Framework] = {}
@@ -53,7 +52,6 @@ class Listener:
         self._arrays = recorder.arrays
         self._ruled = RuledOps(recorder)
         self.iteration = Iteration(recorder, self._ruled)
-        self._exits = exits
         self._names: dict[int, tuple[Any, str, str | None]] = {}
         recorder.framework_value = self._framework_value
 
@@ -62,7 +60,7 @@ class Listener:
         if recorder not in self.frameworks:
             try:
                 self.frameworks[recorder] = pkgutil.resolve_name(recorder)(self)
-                self._exits.enter_context(self.frameworks[recorder].recording())
+                self.recorder.exits.enter_context(self.frameworks[recorder].recording())
             except (ImportError, AttributeError) as error:  # Recorders use private names.
                 self.frameworks[recorder] = Unsupported(self, recorder, error)
         return self.frameworks[recorder]

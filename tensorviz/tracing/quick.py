@@ -5,7 +5,6 @@ They are noted down as drafts. The trace is the same as a plain `Listener` would
 
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import cache, partial
 from types import BuiltinFunctionType, FunctionType, NoneType
 from typing import Any
@@ -36,8 +35,8 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 class QuickListener(Listener):
-    def __init__(self, recorder: Recorder, exits: ExitStack) -> None:
-        super().__init__(recorder, exits)
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__(recorder)
         self._history, self._scalars = recorder.history, recorder.scalars
         # By an operand's type, what gives the operand as a draft has it.
         self._notes: dict[type, Callable[[Any, Place], Any]] = {

@@ -4,12 +4,14 @@ import cmath
 import sys
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorviz.core.validators import TensorValueError, Validator
 from tensorviz.tracing.arrays import Arrays
+from tensorviz.tracing.collecting import fewer_full_collections
 from tensorviz.tracing.drafts import Draft
 from tensorviz.tracing.floats import LooseFloats
 from tensorviz.tracing.foreign import is_column_of, numbers_of
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = ["Recorder"]
 
 _NOT_SEEN_MADE = "the trace did not see where this tensor was made"
+_LONG_RUN = 10_000  # steps in one window
 _FLOAT64, _COMPLEX128 = np.dtype(np.float64), np.dtype(np.complex128)
 
 
@@ -36,6 +39,7 @@ class Recorder:
         self, memory: int, validators: Sequence[Validator], instrumenter: Instrumenter
     ) -> None:
         self.history = History(memory)
+        self.exits = ExitStack()  # what to undo when the run ends
         self.instrumenter = instrumenter
         self.arrays = Arrays(self.history, self.introduce, eager=bool(validators))
         self.notes: dict[str, None] = {}
@@ -181,6 +185,8 @@ class Recorder:
                     note_births(step)
                 self.give_back()
         if self.history.weight > self.history.memory:
+            if not self.history.start and len(self.history) > _LONG_RUN:
+                self.exits.enter_context(fewer_full_collections())
             self.prune()
             retire(self.history, [*self.arrays.values(), *self._foreign.values()])
 

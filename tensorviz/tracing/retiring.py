@@ -7,7 +7,7 @@ that they made and are dropped: the line is then still known, but the path is no
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import chain
 
@@ -42,24 +42,29 @@ def retire(history: History, live: Iterable[Value] = ()) -> None:
         old = history.shift(count)
         needed = _lineage([*history.kept.values(), *old], history.start)
         history.kept = {step.serial: step for step in needed}
+        used = _all_tensors(needed)
+        # A value that a step in the window uses, such as a model's weight, is counted there.
+        weights = {value: value.weight for value in used if value.seen < history.start}
+        heavy = {v for v in used if (weights.get(v) or v.weight) > _SMALL}
         for step in old:
-            if step.serial in history.kept:
+            if step.serial not in history.kept:
+                _note_handling(step)
+            elif heavy and not heavy.isdisjoint(_tensors(step)):
                 _pin(step, history.memory)
-            elif not all(value.finite for value in step.inputs) and absorbs(step):
-                for value in step.inputs:
-                    value.handled = True
-        pinned = {value for step in needed for value in step.pinned}
-        used = {value for step in needed for value in _tensors(step)}
         # Any other value of an old step is freed along with that step.
-        held = {value for step in old for value in _tensors(step)}
-        held.update(value for value in chain(used, live, recent) if value.maker < history.start)
+        held = _all_tensors(old) | heavy
+        held.update(value for value in chain(live, recent) if value.maker < history.start)
+        pinned = {value for step in needed for value in step.pinned}
         for value in held:
             value.recipe = None
+            if value.data is None:
+                continue
             if value.seen < history.start and value not in pinned and value.weight > _SMALL:
                 value.release(outline=value in used)
             elif type(value.data) is memoryview:  # It must not keep its whole slab alive.
                 value.data = bytes(value.data)
-        history.weight = window_weight + _collapse(history)
+        weights.update({value: value.weight for value in heavy if value in weights})
+        history.weight = window_weight + _collapse(history, weights)
 
 
 def note_births(step: Step) -> bool:
@@ -96,7 +101,8 @@ def _split(history: History) -> tuple[int, int, set[Value]]:
             if isinstance(x, Value) and x not in counted:
                 counted.add(x)
                 more += x.weight
-                x.seen = max(x.seen, history.start + count - 1)  # A draft has yet to say so.
+                if x.seen < history.start + count - 1:  # A draft has yet to say so.
+                    x.seen = history.start + count - 1
         if weight + more > room:
             break
         weight += more
@@ -110,9 +116,9 @@ def _lineage(steps: list[Step], start: int) -> list[Step]:
     lineage = []
     for step in reversed(steps):
         for value in step.outputs:
-            unread = value.hollow and (value in wanted or not step.inputs)
-            if (unread or not value.finite) and (
-                value.seen >= start or value in wanted or value.alive
+            in_use = value in wanted or value.seen >= start or value.alive
+            if in_use and (
+                not value.finite or (value.hollow and (value in wanted or not step.inputs))
             ):
                 lineage.append(step)
                 wanted.update(step.inputs)
@@ -120,22 +126,23 @@ def _lineage(steps: list[Step], start: int) -> list[Step]:
     return lineage[::-1]
 
 
+def _note_handling(step: Step) -> None:
+    if not all(value.finite for value in step.inputs) and absorbs(step):
+        for value in step.inputs:
+            value.handled = True
+
+
 def _pin(step: Step, memory: int) -> None:
     """Choose the values that a kept step cannot be understood without."""
-    tensors = list(_tensors(step))
-    if all(value.weight <= _SMALL for value in tensors):
-        return
+    tensors = _tensors(step)
     selectors = [value for value in step.inputs if value.dtype.kind in "biu"]
     whole = note_births(step) or needs_values(step.name)
     affordable = sum(value.weight for value in tensors) <= memory * _PINNED_SHARE
     step.pinned = tensors if whole and affordable else selectors
 
 
-def _collapse(history: History) -> int:
+def _collapse(history: History, weights: dict[Value, int]) -> int:
     """Drop the oldest kept steps until the rest fit their share, and give the rest's weight."""
-    # A value that a step in the window uses, such as a model's weight, is counted there.
-    tensors = (value for step in history.kept.values() for value in _tensors(step))
-    weights = {value: value.weight for value in tensors if value.seen < history.start}
     weight = len(history.kept) * STEP_BYTES + sum(weights.values())
     spread = Spreader()
     for step in list(history.kept.values()):
@@ -152,8 +159,8 @@ def _collapse(history: History) -> int:
         weight -= STEP_BYTES
         for value in _tensors(step):
             if value.seen <= step.serial:
-                weight -= weights.pop(value, 0)
-                if value.weight > _SMALL:
+                weight -= (freed := weights.pop(value, 0))
+                if freed > _SMALL:
                     value.release()
                 value.shares = value.shares if value.alive else None
     return weight
@@ -165,9 +172,10 @@ def _explain(history: History, tensor: Value, born: Mask, kind: str) -> Origin:
     return born_at(history, Hop(step, tensor, index, element), kind)
 
 
-def _tensors(step: Step) -> Iterator[Value]:
-    yield from step.inputs
-    for value in step.outputs:
-        yield value
-        if value.patch:
-            yield value.patch
+def _tensors(step: Step) -> Sequence[Value]:
+    patch = step.outputs[0].patch if step.outputs else None
+    return [*step.inputs, *step.outputs, patch] if patch else [*step.inputs, *step.outputs]
+
+
+def _all_tensors(steps: Iterable[Step]) -> set[Value]:
+    return set(chain.from_iterable(map(_tensors, steps)))

@@ -113,8 +113,7 @@ class Run:
         self.user_code = UserCode(include)
         self._instrumenter = Instrumenter(self.user_code)
         self._recorder = Recorder(int(min(memory, sys.maxsize)), checks, self._instrumenter)
-        self._exits = contextlib.ExitStack()
-        self._listener = QuickListener(self._recorder, self._exits)
+        self._listener = QuickListener(self._recorder)
 
     def call(
         self, fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], place: Place
@@ -164,7 +163,7 @@ class Run:
 
     @contextlib.contextmanager
     def _recording(self, place: Place) -> Iterator[None]:
-        with self._exits as exits:
+        with self._recorder.exits as exits:
             exits.callback(self._instrumenter.restore)
             exits.callback(setattr, HOOKS, "listener", HOOKS.listener)
             HOOKS.listener = self._listener

@@ -1,6 +1,7 @@
 """Carry births forward: which of a tensor's NaNs and Infs each line of code is behind."""
 
 import contextlib
+import math
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -57,6 +58,8 @@ class Spreader:
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Shares] = {}
+        self._alike: dict[Hashable, Shares] = {}
+        self._names: set[int] = set()  # the ids of those, each of which stands for all its equals
         self._own: set[Value] = set()  # hollow tensors whose masks we made, and may overwrite
 
     def __call__(
@@ -71,11 +74,26 @@ class Spreader:
                 with contextlib.suppress(NotKeptError):
                     if (shares := _assign_in_place(step, tensor.patch, given)) is not None:
                         return shares
-        if (key := _situation(step, tensor, given)) is None:
+        situation = _situation(step, tensor)
+        if situation is None or None in (names := list(map(self._name, given))):
             return _spread(step, output, given, explain)
-        if key not in self._known:
-            self._known[key] = _spread(step, output, given, explain)
-        return self._known[key]
+        if (shares := self._known.get(key := (situation, *names))) is None:
+            shares = self._known[key] = self._first_alike(_spread(step, output, given, explain))
+        return shares
+
+    def _name(self, shares: Shares) -> int | None:
+        """Give a number that equal shares have in common, unless they may yet be overwritten."""
+        if not shares:
+            return 0
+        if id(shares) in self._names:
+            return id(shares)
+        fixed = all(type(share.marks) is Bits for share in shares.values())
+        return id(self._first_alike(shares)) if fixed else None
+
+    def _first_alike(self, shares: Shares) -> Shares:
+        first = self._alike.setdefault(frozenset(shares.items()), shares)
+        self._names.add(id(first))
+        return first
 
 
 def _assign_in_place(step: Step, patch: Value, given: list[Shares]) -> Shares | None:
@@ -91,31 +109,20 @@ def _assign_in_place(step: Step, patch: Value, given: list[Shares]) -> Shares | 
     return shares
 
 
-def _situation(step: Step, tensor: Value, given: list[Shares]) -> Hashable:
-    """Sum up all that decides a small step's shares. The turns of a loop mostly repeat it."""
-    tensors = (tensor, *step.inputs)
+def _situation(step: Step, tensor: Value) -> Hashable:
+    """Sum up what decides a small step's shares, besides its inputs'. A loop mostly repeats it."""
     if type(step) is not Step or len(step.outputs) > 1 or needs_values(step.name):
         return None
-    if any(value.size > _SMALL or value.data is None for value in tensors):
-        return None
-    arguments = [x if type(x) is Operand else 0 if type(x) is float else repr(x) for x in step.args]
-    selectors = [v.load().tobytes() if v.dtype.kind in "biu" else v.shape for v in step.inputs]
-    if not all(type(share.marks) is Bits for shares in given for share in shares.values()):
-        return None
-    marks = [frozenset(shares.items()) for shares in given]
-    array = tensor.load()
-    outline = np.isnan(array).tobytes(), np.isinf(array).tobytes(), array.shape
-    return (
-        step.place,
-        step.name,
-        step.phase,
-        step.module,
-        repr(step.kwargs),
-        outline,
-        *arguments,
-        *selectors,
-        *marks,
-    )
+    parts: list[Hashable] = [step.place, step.name, step.phase, step.module]
+    for value in (tensor, *step.inputs):
+        if value.data is None or math.prod(value.shape) > _SMALL:
+            return None
+        parts.append(value.load().tobytes() if value.dtype.kind in "biu" else None)
+        parts.append(value.shape)
+    for x in step.args:
+        parts.append(x if type(x) is Operand else 0 if type(x) is float else repr(x))
+    array, keywords = tensor.load(), repr(step.kwargs) if step.kwargs else ""
+    return (*parts, keywords, np.isnan(array).tobytes(), np.isinf(array).tobytes())
 
 
 def _spread(step: Step, output: int, given: list[Shares], explain: Explain | None) -> Shares:

@@ -148,7 +148,7 @@ class Value:
 
     @property
     def finite(self) -> bool:
-        return math.isfinite(self.peak)
+        return math.isfinite(self._peak or self.peak)
 
     def load(self) -> NDArray[Any]:
         """Return the values, read-only, or raise `NotKeptError`."""

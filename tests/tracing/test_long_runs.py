@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 
@@ -69,6 +70,27 @@ def test_old_steps_keep_their_place_and_say_that_values_are_gone():
     np.testing.assert_array_equal(small.steps.peaks(), whole.steps.peaks())
     with pytest.raises(NotKeptError, match="memory="):
         np.asarray(small.steps[100].outputs[0])
+
+
+@pytest.mark.parametrize("chosen", [None, 33])
+def test_the_collector_is_left_as_the_program_would_leave_it(chosen):
+    def program():
+        x = np.ones(2)
+        for _ in range(12_000):
+            x = -x
+        during = gc.get_threshold()
+        if chosen:
+            gc.set_threshold(*during[:2], chosen)
+        return during
+
+    before = gc.get_threshold()
+    try:
+        during = tv.trace(program, memory=11 * 10**6).result
+        assert during[:2] == before[:2]
+        assert during[2] > before[2]
+        assert gc.get_threshold() == (*before[:2], chosen or before[2])
+    finally:
+        gc.set_threshold(*before)
 
 
 def test_a_deep_path_needs_no_recursion():
