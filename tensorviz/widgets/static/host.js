@@ -101,6 +101,7 @@ function frame(el) {
   /** @param {FocusEvent} event */
   const onfocusin = ({ target }) =>
     target instanceof Element && target.setAttribute("data-lm-suppress-shortcuts", "true");
+  el.style.minWidth = "0"; // Or it would not shrink in a row of widgets.
   el.append(h("div.tv", { onfocusin }, root, status));
   return { root, status };
 }

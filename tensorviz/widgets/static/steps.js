@@ -94,14 +94,15 @@ export function createSteps({ signal, fetchRows, onStep, onFold }) {
   });
 
   function draw() {
-    if (element.clientWidth) scrolled = element.scrollTop;
-    const wanted = around(SPARE);
+    // Measuring after a change would make the browser lay the page out again.
+    const [shown, wanted, lacking] = [element.clientWidth > 0, around(SPARE), lacks(reach())];
+    const shift = element.scrollTop * (1 - pace());
+    if (shown) scrolled = element.scrollTop;
     for (const [position, node] of drawn) {
       if (wanted.includes(position)) continue;
       node.remove();
       drawn.delete(position);
     }
-    const shift = element.scrollTop * (1 - pace());
     /** @type {HTMLElement | null} */
     let next = null;
     for (const position of wanted.reverse()) {
@@ -114,7 +115,7 @@ export function createSteps({ signal, fetchRows, onStep, onFold }) {
       node.setAttribute("aria-selected", String(position === current));
       next = node;
     }
-    if (element.clientWidth && !owed && lacks(reach())) fetch();
+    if (shown && !owed && lacking) fetch();
   }
 
   /**
