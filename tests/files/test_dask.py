@@ -80,13 +80,21 @@ def test_a_slice_computes_only_its_own_chunks(counted):
     assert counts == {(1, 0): 1, (1, 1): 1}
 
 
-def test_a_fixed_copy_is_lazy(counted):
-    x, counts = counted
+def test_a_fixed_copy_is_lazy():
+    computed = []
+
+    def note(block, block_id):
+        # The check ends at its first NaN, and leaves the tasks that have begun to other threads.
+        if threading.current_thread() is threading.main_thread():
+            computed.append(block_id)
+        return block
+
+    x = da.from_array(X, (4, 5)).map_blocks(note, meta=X[:0, :0])
     fixed = tv.validators.NAN_FIXER.validate(xr.DataArray(x))
     assert isinstance(fixed.data, da.Array)
-    counts.clear()
-    np.testing.assert_array_equal(fixed[:4, :5].values, np.where(np.isnan(X), 0, X)[:4, :5])
-    assert counts == {(0, 0): 1}
+    corner = fixed[:4, :5].compute(scheduler="synchronous")
+    np.testing.assert_array_equal(corner, np.where(np.isnan(X), 0, X)[:4, :5])
+    assert computed == [(0, 0)]
 
 
 def test_the_users_callbacks_and_errors_come_through():

@@ -146,7 +146,7 @@ def test_sparse_keeps_k_per_column_independently_of_the_values():
     weights = Gaussian(3, 2, sparse=20).fill(np.empty((100, 4000)), seed=0)
     kept = (weights != 0).sum(axis=0)
     assert (kept.mean(), kept.var()) == pytest.approx((20, 16), rel=0.06)
-    assert stats.kstest(weights[weights != 0], "norm", (3, 2)).pvalue > 0.001
+    assert stats.kstest(weights[weights != 0], stats.norm(3, 2).cdf).pvalue > 0.001
     assert not Gaussian(sparse=0).fill(weights).any()
     assert Gaussian(sparse=100).fill(weights).all()
 
