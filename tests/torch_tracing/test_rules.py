@@ -26,7 +26,7 @@ GENEROUS = """
     _linalg_det _linalg_slogdet _linalg_solve_ex linalg_cholesky_ex linalg_cross linalg_pinv
     _ctc_loss _ctc_loss_backward linalg_qr linalg_lu_factor_ex linalg_solve_triangular
     _scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward
-    cholesky_inverse linalg_lu linalg_lu_solve _pdist_backward
+    _linalg_eigh cholesky_inverse linalg_lu linalg_lu_solve _pdist_backward
     grid_sampler_2d_backward grid_sampler_3d_backward rrelu_with_noise rrelu_with_noise_backward
     special_hermite_polynomial_h special_hermite_polynomial_he special_laguerre_polynomial_l
     special_legendre_polynomial_p
