@@ -193,3 +193,27 @@ def test_repeated_eigenvalues_are_named(factorise, said):
     origin = tv.trace(lambda: torch.autograd.grad(factorise(x)[-1][0].sum(), x)).origin()
     assert origin.exact
     assert said in str(origin)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_pass_that_anomaly_mode_stops_has_its_origin():
+    x = torch.zeros(1, requires_grad=True)
+    with torch.autograd.detect_anomaly(), pytest.raises(RuntimeError, match="nan") as caught:
+        tv.trace(lambda: (x * x).sqrt().backward())
+    origin = caught.value.tensorviz_trace.origin()
+    assert (origin.source, origin.phase, origin.root.op) == ("x * x", "backward", "div")
+
+
+def test_an_earlier_gradient_is_part_of_the_slope():
+    def penalty(x, w):
+        (slope,) = torch.autograd.grad((w * x).sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.pow(2).sum().sqrt(), w)
+
+    x, w = torch.ones(2, requires_grad=True), torch.zeros(2, requires_grad=True)
+    assert tv.trace(penalty, x, w).origin().cause.startswith("An infinite gradient reaches pow")
+
+
+def test_a_root_mean_square_of_zero():
+    x = torch.zeros(2, requires_grad=True)
+    trace = tv.trace(lambda: torch.nn.functional.mse_loss(x, torch.zeros(2)).sqrt().backward())
+    assert trace.origin().cause.startswith("An infinite gradient reaches mse_loss where its slope")

@@ -178,3 +178,17 @@ def test_healthy_masks_are_not_leftovers():
 
     for dropout in (0.0, 0.5):
         assert tv.trace(run, nn.TransformerEncoderLayer(4, 2, 8, dropout)).origins() == []
+
+
+def test_an_epsilon_that_float16_loses_is_named():
+    origin = tv.trace(torch.nn.functional.normalize, torch.zeros(1, 2).half()).origin()
+    assert "1e-12 underflows to 0 in float16" in origin.cause
+
+
+def test_weight_norm_of_a_zero_row():
+    layer = torch.nn.Linear(2, 2)
+    layer.weight.data[1] = 0
+    layer = torch.nn.utils.parametrizations.weight_norm(layer)
+    origin = tv.trace(layer, torch.ones(2)).origin()
+    assert (origin.index, origin.exact) == ((1, 0), True)
+    assert "divides them by their norm" in origin.cause

@@ -119,6 +119,14 @@ def _variance_overflows(e: Evidence) -> Diagnosis | None:
     return e.say(cause, widen(e.dtype), biggest)
 
 
+@explains("weight_norm")
+def _no_direction(e: Evidence) -> Diagnosis | None:
+    if not e.columns or e.columns[0].any():
+        return None
+    cause = "These weights are all 0, and weight_norm divides them by their norm: 0 / 0."
+    return e.say(cause, "Initialise them away from 0 before applying weight_norm.", e.scalar(0, 0))
+
+
 @explains("batch_norm")
 def _batch_norm(e: Evidence) -> Diagnosis | None:
     if not e.columns or len(e.columns[0]) > 1:

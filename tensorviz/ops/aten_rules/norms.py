@@ -142,7 +142,7 @@ def _by_slice(site: Site, x: Any, dim: int) -> tuple[list[Any], list[Any], tuple
     return axes, [axis if axis == dim else ~axis for axis in axes], (shape[dim],)
 
 
-@rule("aten._weight_norm_interface", meaning="normalize")
+@rule("aten._weight_norm_interface", meaning="weight_norm")
 def _weight_norm(site: Site, direction: Any, length: Any, dim: int = 0) -> Wiring:
     own, whole, flat = _by_slice(site, direction, dim)
     if site.output:

@@ -41,6 +41,8 @@ _REPEATED = {
     "linalgsvd": "Two singular values are equal, or one is 0",
 }
 _SEPARATE = "Add a little noise to the matrix, or use the values alone, whose gradient is finite."
+# The gradients of these are one op, which multiplies its first operand by the slope.
+_SCALING = ("mse_loss", "smooth_l1_loss", "huber_loss", "sigmoid", "tanh", "gelu", "silu")
 _DIVIDING = ("divide", "reciprocal", "rsqrt", "power")
 _MASK_THE_INPUT = (
     "where and masks drop a value but not its slope: mask the input of {} too, as in "
@@ -59,10 +61,16 @@ def in_gradient(
     name = re.sub(r"Backward\d*$", "", node.rpartition("::")[2])
     name = name.lower() if name.lower() in _POLES or node[-1].isdigit() else name
     e = Evidence(call, index, output)
-    if e.size > 2 or not e.size:
+    if e.size > (3 if e.meaning.endswith("loss_backward") else 2) or not e.size:
         return found
     with np.errstate(all="ignore"):
         zeros, infinite = list(e.find(lambda x: x == 0)), e.first(np.isinf)
+        alone = len(list(e.find(np.isinf))) == 1
+    if e.meaning.endswith("_backward") and e.nan and alone and infinite and infinite.at:
+        name = e.meaning.removesuffix("_backward")
+        if infinite.at[0] == 0 and name in _SCALING:
+            told = f"An infinite gradient reaches {name} where its slope is 0, and inf * 0 is NaN."
+            return dataclasses.replace(found, cause=told)
     flowing = [zero for zero in zeros if zero.at and gradients[zero.at[0]]]
     dropped = "The gradient that reaches it is 0, as for an element that is masked or unused"
     if e.meaning in _DIVIDING and name in _POLES and len(zeros) > len(flowing):

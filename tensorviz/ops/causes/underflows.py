@@ -80,3 +80,16 @@ def _underflow(e: Evidence) -> Diagnosis | None:
     else:
         return None
     return e.say(f"{what} underflows to 0: {why}.", hint, suspect)
+
+
+@notices("maximum", "clip")
+def _lost_floor(e: Evidence) -> Diagnosis | None:
+    if e.result != 0 or not is_float(e.dtype) or not (floor := e.first(lambda x: x > 0)):
+        return None
+    info = limits(e.dtype)
+    if float(floor.value) >= float(info.smallest_subnormal):
+        return None
+    return e.say(
+        f"The floor of {floor} underflows to 0 in {e.dtype.name}.",
+        f"Use an epsilon of at least {float(info.tiny):.2g}, or a wider dtype.",
+    )

@@ -1,32 +1,28 @@
 """Keep the thread where numbers pass between PyTorch and NumPy or Python."""
 
 import cmath
-import sys
 from collections.abc import Mapping
 from functools import partial
-from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from tensorviz.core.errors import NotKeptError
-from tensorviz.ops import has_rule
 from tensorviz.tracing.aliasing import Alias
 from tensorviz.tracing.callees import name_of, unbind
 from tensorviz.tracing.frameworks import Finish
 from tensorviz.tracing.kinds import KIND, TENSORS, Kind
-from tensorviz.tracing.operands import Operands
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.pytorch.memory import Memories, Memory
+from tensorviz.tracing.pytorch.sources import Call, Sources
 from tensorviz.tracing.pytorch.steps import TorchStep
 from tensorviz.tracing.pytorch.tensors import Tensors, is_plain
 from tensorviz.tracing.pytorch.values import Key, TorchValue, key_of
+from tensorviz.tracing.pytorch.whereabouts import Where
 from tensorviz.tracing.recorder import Recorder
 from tensorviz.tracing.ruled import RuledOps
-from tensorviz.tracing.steps import NO_KEYWORDS, OPERAND, AliasStep, Step
+from tensorviz.tracing.steps import NO_KEYWORDS, OPERAND, AliasStep, OpaqueStep, Step
 from tensorviz.tracing.values import Value
 
 if TYPE_CHECKING:
@@ -41,22 +37,6 @@ _EXPORTS = {
     "tolist": "numpy.ndarray.tolist",
 }
 _SILENT = ("from_dlpack", "frombuffer")  # they make a tensor, and no op announces it
-_LONGEST_LIST = 2**12  # a longer list is looked into only if it holds a NaN or an Inf
-_STEPS_SEARCHED = 2**12
-_FROM_LIBRARY = "a library made this tensor from data that the trace did not follow"
-
-
-class _Call(NamedTuple):
-    """What the user's code is calling. A method's receiver is its first argument."""
-
-    place: Place
-    op: Any
-    args: tuple[Any, ...]
-    kwargs: Mapping[str, Any]
-
-    @property
-    def operands(self) -> tuple[Any, ...]:
-        return (*self.args, *self.kwargs.values())
 
 
 class Crossings:
@@ -65,7 +45,8 @@ class Crossings:
         self._recorder = listener.recorder
         self._ruled = RuledOps(self._recorder)
         self._tensors = tensors
-        self.call: _Call | None = None
+        self._sources = Sources(self._recorder)
+        self.call: Call | None = None
         self.numbers: list[tuple[Any, Value]] = []  # the followed floats that it was given
         self.exported: Value | None = None  # what an op last made a Python number of
 
@@ -74,7 +55,7 @@ class Crossings:
     ) -> Finish:
         """Note a call, since the ops that it runs no longer tell where their numbers came from."""
         callee, bound, _ = (op, (), None) if type(op) is str else unbind(op)
-        call = self.call = _Call(place, callee, (*bound, *args), kwargs)
+        call = self.call = Call(place, callee, (*bound, *args), kwargs)
         self.exported = None
         self.numbers = [
             (x, value)
@@ -87,12 +68,22 @@ class Crossings:
         """Let go of the last call's arguments."""
         self.call, self.numbers = None, []
 
-    def number(self, x: Any) -> Value | None:
+    def number(self, x: float | complex, where: Where) -> Value | None:
         """Give the value of the followed float that an op was handed as a plain number."""
-        if type(x) not in (float, complex):
+        if same := next((value for y, value in self.numbers if _same(x, y)), None):
+            return same
+        given = self.call.operands if self.call else ()
+        if cmath.isfinite(x) or any(KIND[type(y)] in _NUMBERS and _same(x, y) for y in given):
             return None
-        same = (value for y, value in self.numbers if x == y or (x != x and y != y))
-        return next(same, None)
+        # A library worked it out, as an optimiser does from `lr`. In a layer, an Inf is a mask.
+        known = reversed(self._recorder.scalars.values()) if x != x or not where.module else ()
+        source = next((value for value in known if _same(abs(x), value.peak)), None)
+        if source is None:
+            return None
+        step = OpaqueStep(where.place, "number", (), NO_KEYWORDS, (source,))
+        step.hidden, step.outputs = True, (self._recorder.capture(x),)
+        self._recorder.history.add(step)
+        return step.outputs[0]
 
     def imported(self, tensor: Any, name: str, place: Place) -> TorchStep:
         """Add the step of a tensor that PyTorch has made from outside data."""
@@ -101,7 +92,7 @@ class Crossings:
         value = self._tensors.memories.made(tensor, key)
         step = TorchStep(place, name, (), NO_KEYWORDS, ())
         with np.errstate(all="ignore"):
-            data = self._trace_back(step, value) if name == "aten.lift_fresh" else None
+            data = self._sources.find(step, value, self.call)
         # No op can be run again to tell what it held. A peak that stayed would hide later writes.
         step.was_finite, value._peak = tensor.is_cpu and value.finite, None
         step.outputs = (value,)
@@ -109,50 +100,7 @@ class Crossings:
         self._expose(tensor, key, data)
         return step
 
-    def _trace_back(self, step: TorchStep, value: TorchValue) -> Any:
-        """Make the data that a tensor was made from the step's operand, and give that data."""
-        recorder, call = self._recorder, self.call
-        for x in call.operands if call else ():
-            kind = KIND[type(x)]
-            followed = kind in TENSORS or kind is Kind.FLOAT or kind is Kind.FRAMEWORK
-            listed = kind is Kind.SEQUENCE and (value.size <= _LONGEST_LIST or not value.finite)
-            if (followed or listed) and not isinstance(x, torch.Tensor):
-                operands = Operands(recorder, step.place)
-                step.args, step.inputs = (operands.encode(x),), operands.inputs
-                if not operands.unseen and _gives(step, value):
-                    return x
-        step.args, step.inputs = (), ()
-        if call and (name := _numpy_name(call)):  # NumPy computed it, and wrapped it as a tensor.
-            operands = Operands(recorder, step.place)
-            step.name, step.args = name, tuple([operands.encode(x) for x in call.args])
-            step.kwargs = {key: operands.encode(x) for key, x in call.kwargs.items()}
-            step.inputs = operands.inputs
-        elif not value.finite and not self._search(step, value) and not self._by_user():
-            step.doubt = _FROM_LIBRARY if value.shape or value.peak != value.peak else None
-        return None
-
-    def _search(self, step: TorchStep, value: TorchValue) -> bool:
-        """Find the array that a library, such as a data loader, has made a tensor of."""
-        # One NaN is like another, so only other numbers can confirm a match.
-        count = _STEPS_SEARCHED if np.isfinite(value.load()).any() else 0
-        for earlier in islice(reversed(self._recorder.history.window), count):
-            for made in earlier.outputs:
-                if type(made) is Value and made.shape == value.shape and made.alive:
-                    step.args, step.inputs = (OPERAND(0),), (made,)
-                    if _gives(step, value):
-                        return True
-        step.args, step.inputs = (), ()
-        return False
-
-    def _by_user(self) -> bool:
-        """Tell whether the user's own code called the function that is making a tensor."""
-        frame: Any = sys._getframe()
-        while frame.f_code.co_name != "__torch_dispatch__":
-            frame = frame.f_back
-        user_code = self._recorder.instrumenter.user_code
-        return frame.f_back is not None and user_code[frame.f_back.f_code.co_filename]
-
-    def _finish(self, call: _Call, result: Any) -> None:
+    def _finish(self, call: Call, result: Any) -> None:
         kind, tensors, recorder = KIND[type(result)], self._tensors, self._recorder
         if getattr(call.op, "__name__", "") in _SILENT and tensors.is_new(result):
             self.call = call
@@ -240,34 +188,14 @@ class _Link:
         self._recorder.bind(array, self._known, place)
 
 
-def _gives(step: Step, value: Value) -> bool:
-    """Tell whether a step's first argument holds the numbers of a value."""
-    try:
-        numbers = np.asarray(step.decode(step.args[0]))
-        if numbers.shape != value.shape or numbers.dtype.kind in "OUS":
-            return False
-        if numbers.dtype.kind == "c" and value.dtype.kind != "c":
-            return False
-        return np.array_equal(numbers.astype(value.dtype, copy=False), value.load(), equal_nan=True)
-    except (NotKeptError, ValueError, TypeError):
-        return False
-
-
-def _numpy_name(call: _Call) -> str | None:
-    if type(call.op) is not str:
-        name = name_of(call.op)
-    elif call.op.endswith("etitem") or not any(type(x) is np.ndarray for x in call.args):
-        return None
-    else:
-        name = call.op
-    return name if name.startswith(("numpy.", "scipy.", "ufunc.")) and has_rule(name) else None
+def _same(x: Any, y: Any) -> bool:
+    return bool(x == y or (x != x and y != y))
 
 
 def _is_element(value: Value, number: Any) -> bool:
     if value.size != 1 or value.data is None:
         return False
-    element = complex(value.load().item())
-    return element == number or (cmath.isnan(element) and cmath.isnan(number))
+    return _same(value.load().item(), number)
 
 
 def _holds_numbers(result: Any) -> bool:

@@ -65,6 +65,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         self._formulas = Formulas(crossings)
         self._before = before
         self._pruned = 0
+        self._passes, self._seeding = 1, False
         self._gradients: dict[int, Value] = {}
         self._lock = threading.RLock()  # On accelerators, backward runs on threads of its own.
 
@@ -159,7 +160,9 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             elif (value := self._tensors.value(x, step.place)) is None:
                 step.doubt = _UNREAD
                 return None
-        elif not self._crossings.numbers or (value := self._crossings.number(x)) is None:
+        elif type(x) not in (float, complex) or not (
+            value := self._crossings.number(x, self._whereabouts.last)
+        ):
             return x
         step.inputs.append(value)
         return OPERAND(len(step.inputs) - 1)
@@ -208,11 +211,14 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         self._memories.compact(memory, step.place)
 
     def _mark_gradients(self, step: TorchStep) -> None:
-        flows = not step.node  # It makes the seed.
+        """What flows in one backward pass is part of the slope in the next."""
+        flows = not step.node  # It makes a seed.
+        self._passes += flows and not self._seeding
+        self._seeding, step.backward_pass = flows, self._passes
         for value in step.inputs:
-            flows = flows or getattr(value, "gradient", False)
+            flows = flows or getattr(value, "gradient", 0) == self._passes
         for value in step.outputs if flows else ():
-            value.gradient = True  # type: ignore[attr-defined]
+            value.gradient = self._passes  # type: ignore[attr-defined]
         if step.node == _ACCUMULATING and step.outputs:
             self._note_gradient(step.outputs[0])
 

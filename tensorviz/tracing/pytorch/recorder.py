@@ -4,6 +4,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,8 +13,10 @@ from tensorviz.tracing.frameworks import Finish, Framework
 from tensorviz.tracing.places import Place
 from tensorviz.tracing.pytorch.crossings import Crossings
 from tensorviz.tracing.pytorch.dispatch import Dispatch
+from tensorviz.tracing.pytorch.steps import BY_HAND, TorchStep
 from tensorviz.tracing.pytorch.tensors import Tensors, has_own_dispatch, is_plain
 from tensorviz.tracing.pytorch.whereabouts import Whereabouts
+from tensorviz.tracing.steps import Step
 from tensorviz.tracing.values import Value
 
 if TYPE_CHECKING:
@@ -31,6 +34,7 @@ class TorchRecorder(Framework):
         self._tensors = Tensors(self.recorder, self._whereabouts)
         self._crossings = Crossings(listener, self._tensors)
         self._stance: contextlib.ExitStack | None = None  # until the compiler is made idle
+        self._deriving: tuple[object, int] = (None, 0)  # a node, and the serial at its last call
         self._finished = False
 
     @contextlib.contextmanager
@@ -43,6 +47,10 @@ class TorchRecorder(Framework):
     def finish(self) -> None:
         self._finished = True
         self._crossings.end()
+        if sys.exception():  # The gradients on their way are what a broken pass leaves behind.
+            for step in takewhile(_is_backward, reversed(self.recorder.history.window)):
+                for value in step.outputs:
+                    value.shown = True
         self._tensors.memories.secure(self._whereabouts.last.place)
 
     def value(self, tensor: Any, place: Place) -> Value | None:
@@ -64,8 +72,20 @@ class TorchRecorder(Framework):
         kwargs: Mapping[str, Any],
     ) -> Finish | None:
         self._idle()
+        if (node := torch._C._current_autograd_node()) is not None:
+            self._mark_derivative(node)
         finish = self._crossings.begin(place, op, args, kwargs)
         return partial(self._finish_compile, finish) if op is torch.compile else finish
+
+    def _mark_derivative(self, node: Any) -> None:
+        """Between two calls in a `backward` that the user wrote, NumPy's ops are backward too."""
+        history = self.recorder.history
+        now = (torch._C._current_graph_task_id(), node._sequence_nr())
+        if self._whereabouts.find(sys._getframe()).node != BY_HAND:
+            return
+        (before, serial), self._deriving = self._deriving, (now, history.serial)
+        for step in history.window[max(serial - history.start, 0) :] if before == now else ():
+            step.phase = step.phase if isinstance(step, TorchStep) else "backward"
 
     def _finish_compile(self, finish: Finish, result: Any) -> None:
         self._idle()
@@ -81,3 +101,7 @@ class TorchRecorder(Framework):
         if not getattr(dynamo.__spec__, "_initializing", False):
             stance, self._stance = self._stance, None
             stance.enter_context(torch.compiler.set_stance("force_eager"))
+
+
+def _is_backward(step: Step) -> bool:
+    return step.hidden or step.phase == "backward"

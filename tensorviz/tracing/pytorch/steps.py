@@ -31,6 +31,7 @@ class TorchStep(Step):
     schema: Schema | None = None  # unless it only takes in outside data
     device: Any = None
     was_finite = False
+    backward_pass = -1
     _doubt: str | None = None
 
     @property
@@ -74,7 +75,7 @@ class TorchStep(Step):
         found = super().diagnose(index, output)
         if self.node in ("", BY_HAND) or (output, index) in (self.diagnoses or {}):
             return found
-        gradients = [getattr(value, "gradient", False) for value in self.inputs]
+        gradients = [getattr(value, "gradient", 0) == self.backward_pass for value in self.inputs]
         try:
             return in_gradient(self.node, self.call, index, output, gradients, found)
         except NotKeptError:

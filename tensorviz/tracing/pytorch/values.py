@@ -62,7 +62,7 @@ class TorchValue(Value):
 
     depth = 0  # how many views lie between it and the op that wrote its memory
     derived = False  # it only views or gathers other values, and nothing has computed with it
-    gradient = False  # it descends from the seed of a backward pass
+    gradient = 0  # the number of the backward pass from whose seed it descends
     source: "TorchValue | None" = None  # what it views: one scan may serve both
     viewed: "TorchValue | None" = None  # while that borrows the same storage, it bears the weight
     unscanned: list["TorchValue"] | None = None  # off the CPU, those to be scanned along with it
