@@ -87,8 +87,8 @@ class Arrays:
             return not _same_bytes(value, x)
         return not value.agrees_with(Value(x.shape, x.dtype, x))
 
-    def capture(self, x: Array) -> Value:
-        """Make a value of the array's numbers."""
+    def capture(self, x: Array, slabs: bool = True) -> Value:
+        """Make a value of the array's numbers. A large copy goes into `slabs`, or the heap."""
         size = x.nbytes
         if size <= _SMALL:
             self._history.weight += size
@@ -102,7 +102,7 @@ class Arrays:
         else:
             self._history.weight += size
             value.order = "F" if x.flags.fnc else "C"
-            value.data = self.copier(x.T if x.flags.fnc else x)
+            value.data = self.copier(x.T if x.flags.fnc else x) if slabs else x.tobytes("A")
         return value
 
     def capture_view(self, x: Array, source: Array, value: Value) -> Value:

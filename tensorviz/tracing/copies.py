@@ -13,7 +13,6 @@ COPIES = (bytes, memoryview)
 _SLAB = 2**24
 _BEFORE_SLABS = 2**20  # so that a short trace holds none
 _IN_CACHE = 2**17
-_HUGE_PAGE = 2**21
 _LINE = 64
 
 
@@ -44,8 +43,8 @@ class Copier:
 
     def _slab(self) -> NDArray[np.uint8]:
         """Reuse a slab whose copies are gone. Freed, it would be split up for small objects."""
-        memory = self.spare.pop() if self.spare else np.empty(self._size + _HUGE_PAGE, np.uint8)
-        slab = np.frombuffer(memory.data, np.uint8, self._size, -memory.ctypes.data % _HUGE_PAGE)
+        memory = self.spare.pop() if self.spare else np.empty(self._size, np.uint8)
+        slab = np.frombuffer(memory.data, np.uint8)
         weakref.finalize(slab, self.spare.append, memory).atexit = False
         return slab
 

@@ -89,7 +89,8 @@ class JaxArrays:
         return x
 
     def capture(self, x: Any) -> Value:
-        return self._recorder.arrays.capture(np.asarray(x))
+        # Beside XLA's own buffers, the heap measures faster.
+        return self._recorder.arrays.capture(np.asarray(x), slabs=False)
 
     def bind(self, x: Any, value: Value) -> None:
         value.live = ref(x)
