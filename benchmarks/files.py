@@ -128,7 +128,7 @@ def _trace_command(folder: Path) -> None:
 
 
 def _table(path: Path) -> str:
-    return Collection(tv.load(path)).text()
+    return Collection(tv.load(path)).describe(every=True)
 
 
 def _lovely(load: Callable[[Path], dict[str, torch.Tensor]], path: Path) -> list[str]:
