@@ -82,6 +82,10 @@ class History(Sequence[Step]):
         self._built = self.serial
         return self.entries
 
+    def since(self, serial: int) -> list[Step]:
+        """Give the window's steps from a serial on."""
+        return self.window[max(serial - self.start, 0) :]
+
     def add(self, step: Step) -> None:
         """Append a finished step."""
         serial = step.serial = self.serial

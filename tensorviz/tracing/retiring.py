@@ -32,7 +32,7 @@ _PINNED_SHARE = 1 / 16
 _SMALL = 256  # bytes: no larger than an outline
 
 
-def retire(history: History, live: Iterable[Value] = ()) -> None:
+def retire(history: History, live: Iterable[Value]) -> None:
     """Shrink the window, and what is kept of older steps, to their shares of the memory.
 
     `live` are the values that the recorder holds for the program's arrays.

@@ -86,7 +86,7 @@ def trace(
 
 def _refuse_clashes(fn: Any, args: Sequence[Any], **given: bool) -> None:
     """An option that we took would silently be missing from the function's own call."""
-    if type(fn) in (FunctionType, MethodType):
+    if any(given.values()) and type(fn) in (FunctionType, MethodType):
         free = list(inspect.signature(fn).parameters)[len(args) :]
         for name in (name for name in free if given.get(name)):
             raise BadTypeError(

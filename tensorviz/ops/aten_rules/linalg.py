@@ -26,12 +26,17 @@ def _whole_matrix(site: Site, a: Any, *_: Any, **__: Any) -> Wiring:
     return labelled(site, result, (a, [*range(stack), "row", "column"]))
 
 
+def _triangle(site: Site, a: Operand, whole: Wiring, upper: bool) -> Wiring:
+    """Narrow the wiring of a matrix to the triangle that is read."""
+    (part,) = whole.parts
+    lower = np.tri(site.shape_of(a)[-1], dtype=bool)
+    return site.wire(Masked(part.relation, [lower.T if upper else lower]), a)
+
+
 @rule("aten.linalg_cholesky_ex", "aten.cholesky", meaning="cholesky")
 @rule("aten.cholesky_inverse")
 def _cholesky(site: Site, a: Operand, upper: bool = False, **_: Any) -> Wiring:
-    (part,) = _whole_matrix(site, a).parts
-    lower = np.tri(site.shape_of(a)[-1], dtype=bool)
-    return site.wire(Masked(part.relation, [lower.T if upper else lower]), a)
+    return _triangle(site, a, _whole_matrix(site, a), upper)
 
 
 @rule("aten._linalg_eigh", meaning="eigh")
@@ -44,9 +49,7 @@ def _solve_triangular(
     site: Site, a: Any, b: Any, *, upper: bool, left: bool = True, **_: Any
 ) -> Wiring:
     matrix, given = _solving(site, a, b, left)
-    (part,) = labelled(site, _solved(site), matrix).parts
-    lower = np.tri(site.shape_of(a)[-1], dtype=bool)
-    triangle = site.wire(Masked(part.relation, [lower.T if upper else lower]), a)
+    triangle = _triangle(site, a, labelled(site, _solved(site), matrix), upper)
     return triangle | labelled(site, _solved(site), given)
 
 

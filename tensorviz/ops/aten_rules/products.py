@@ -13,6 +13,7 @@ from tensorviz.ops.families import (
     Labelled,
     Reduction,
     Reversed,
+    Shape,
 )
 from tensorviz.ops.registry import rule
 from tensorviz.ops.site import Site
@@ -52,10 +53,14 @@ def _distances_backward(site: Site, gradient: Any, a: Any, b: Any, p: Any, made:
     return labelled(site, own, *pairs, (a, own), (b, [*stack, "j", "k"]))
 
 
+def _pairs(shape: Shape) -> Indexing:
+    """Take each two rows of a matrix once."""
+    return Indexing(shape, (np.transpose(np.triu_indices(shape[0], 1)),))
+
+
 @rule("aten._pdist_forward", meaning="norm")
 def _pair_distances(site: Site, x: Any, *_: Any) -> Wiring:
-    shape = site.shape_of(x)
-    pairs = Indexing(shape, (np.transpose(np.triu_indices(shape[0], 1)),))
+    pairs = _pairs(site.shape_of(x))
     return site.wire(Composed(Reduction(pairs.shape, (1, 2)), [pairs]), x)
 
 
@@ -68,7 +73,7 @@ def _cross(site: Site, a: Any, b: Any, dim: int = -1) -> Wiring:
 
 @rule("aten._pdist_backward", meaning="cdist_backward")
 def _pair_distances_backward(site: Site, gradient: Any, x: Any, p: Any, made: Any) -> Wiring:
-    pairs = Indexing(site.shape, (np.transpose(np.triu_indices(site.shape[0], 1)),))
+    pairs = _pairs(site.shape)
     spread = Composed(Reversed(pairs), [Labelled(["p"], [pairs.shape[:1]], "pek", pairs.shape)])
     wiring = site.wire(spread, gradient) | site.wire(spread, made)
     return wiring | labelled(site, "ik", (x, "jk"))

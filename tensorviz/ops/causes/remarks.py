@@ -10,7 +10,7 @@ from tensorviz.ops.call import Diagnosis
 from tensorviz.ops.causes.accumulations import factors
 from tensorviz.ops.causes.arithmetic import described, formula
 from tensorviz.ops.causes.evidence import Evidence, notices
-from tensorviz.ops.causes.wording import count, is_float, limits, number
+from tensorviz.ops.causes.wording import count, is_float, limits, number, raise_epsilon
 
 __all__: list[str] = []
 
@@ -103,7 +103,7 @@ def _cancellation(e: Evidence) -> Diagnosis | None:
     if not is_float(e.dtype):
         noise = 0.0
     elif e.result == 0 and e.dtype.type(biggest.value) == 0:
-        hint = f"Use an epsilon of at least {float(limits(e.dtype).tiny):.2g}, or a wider dtype."
+        hint = raise_epsilon(e.dtype)
         return e.say(f"{form} is 0: {biggest} underflows to 0 in {e.dtype.name}.", hint, biggest)
     else:
         noise = _ROUNDING * float(limits(e.dtype).eps) * float(abs(biggest.value))

@@ -12,7 +12,7 @@ import numpy as np
 from tensorviz.ops.call import Diagnosis
 from tensorviz.ops.causes.arithmetic import FOLLOW_INF, described, is_zero
 from tensorviz.ops.causes.evidence import Evidence, notices
-from tensorviz.ops.causes.wording import is_float, limits
+from tensorviz.ops.causes.wording import is_float, limits, raise_epsilon
 
 __all__: list[str] = []
 
@@ -86,10 +86,6 @@ def _underflow(e: Evidence) -> Diagnosis | None:
 def _lost_floor(e: Evidence) -> Diagnosis | None:
     if e.result != 0 or not is_float(e.dtype) or not (floor := e.first(lambda x: x > 0)):
         return None
-    info = limits(e.dtype)
-    if float(floor.value) >= float(info.smallest_subnormal):
+    if float(floor.value) >= float(limits(e.dtype).smallest_subnormal):
         return None
-    return e.say(
-        f"The floor of {floor} underflows to 0 in {e.dtype.name}.",
-        f"Use an epsilon of at least {float(info.tiny):.2g}, or a wider dtype.",
-    )
+    return e.say(f"The floor of {floor} underflows to 0 in {e.dtype.name}.", raise_epsilon(e.dtype))

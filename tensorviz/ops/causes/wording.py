@@ -9,7 +9,17 @@ from tensorviz.core.dtypes import float_info as limits
 from tensorviz.core.indexing import format_index as place
 from tensorviz.core.text import count_text as count
 
-__all__ = ["count", "is_float", "largest", "limits", "magnitude", "number", "place", "widen"]
+__all__ = [
+    "count",
+    "is_float",
+    "largest",
+    "limits",
+    "magnitude",
+    "number",
+    "place",
+    "raise_epsilon",
+    "widen",
+]
 
 
 def number(value: Any) -> str:
@@ -47,3 +57,8 @@ def widen(dtype: np.dtype[Any]) -> str:
     wider = "float32" if float(limits(dtype).max) < 1e30 else "float64"
     remedy = "Work with logarithms" if limits(dtype).bits >= 64 else f"Compute this in {wider}"
     return f"{remedy} or rescale the values; if they grow each turn, lower the step size."
+
+
+def raise_epsilon(dtype: np.dtype[Any]) -> str:
+    """Advise on an epsilon that is 0 in this dtype."""
+    return f"Use an epsilon of at least {float(limits(dtype).tiny):.2g}, or a wider dtype."

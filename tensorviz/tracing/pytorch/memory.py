@@ -326,11 +326,10 @@ class Memories:
 
     def _note_births(self) -> None:
         """Explain the latest births, before an operand of theirs is lost."""
-        history = self._history
         with np.errstate(all="ignore"):
-            for step in history.window[max(self._noted - history.start, 0) :]:
+            for step in self._history.since(self._noted):
                 note_births(step)
-        self._noted = history.serial
+        self._noted = self._history.serial
 
     def _add(self, step: Step, value: TorchValue) -> None:
         step.outputs = (value,)

@@ -84,7 +84,7 @@ class TorchRecorder(Framework):
         if self._whereabouts.find(sys._getframe()).node != BY_HAND:
             return
         (before, serial), self._deriving = self._deriving, (now, history.serial)
-        for step in history.window[max(serial - history.start, 0) :] if before == now else ():
+        for step in history.since(serial) if before == now else ():
             step.phase = step.phase if isinstance(step, TorchStep) else "backward"
 
     def _finish_compile(self, finish: Finish, result: Any) -> None:

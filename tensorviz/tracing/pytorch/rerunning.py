@@ -3,13 +3,13 @@
 A result borrows the user's memory, where a C++ or Triton kernel can write without any op.
 """
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
+from tensorviz.core.quiet import quietly
 from tensorviz.ops.aten_rules.replaying import unobserved
 from tensorviz.ops.call import Mask, Operand
 from tensorviz.tracing.pytorch.schemas import Schema
@@ -26,7 +26,7 @@ def unexplained(step: Step, schema: Schema, device: Any) -> list[Mask]:
     devices = [] if device.type == "cpu" else [device]
     with unobserved(), torch.no_grad(), torch.random.fork_rng(devices, device_type=device.type):
         finite: list[Mask] = []
-        with warnings.catch_warnings(action="ignore"):  # The user has had them already.
+        with quietly():  # The user has had them already.
             _Caught.apply(lambda: finite.extend(map(_finite, _run(step, schema, device))))
     marks = []
     for value, again in zip(step.outputs, finite, strict=True):

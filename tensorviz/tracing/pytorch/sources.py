@@ -51,22 +51,23 @@ class Sources:
     def find(self, step: Step, value: TorchValue, call: Call | None) -> Any:
         """Make the data that a tensor was made from the step's operand, and give it if at hand."""
         loaded = step.name != _COPY
-        for x in () if loaded else self._candidates(value, call):
+        wrapping = _numpy_name(call) if call and not loaded else None  # NumPy wrapped its result.
+        for x in () if loaded else self._candidates(value, call, bool(wrapping)):
             operands = Operands(self._recorder, step.place)
             step.args, step.inputs = (operands.encode(x),), operands.inputs
             if not operands.unseen and _gives(step, value):
                 return x
         step.args, step.inputs = (), ()
-        if call and not loaded and (name := _numpy_name(call)):  # NumPy wrapped its result.
+        if call and wrapping:
             operands = Operands(self._recorder, step.place)
-            step.name, step.args = name, tuple([operands.encode(x) for x in call.args])
+            step.name, step.args = wrapping, tuple([operands.encode(x) for x in call.args])
             step.kwargs = {key: operands.encode(x) for key, x in call.kwargs.items()}
             step.inputs = operands.inputs
         elif not value.finite and not self._search(step, value):
             step.doubt = self._doubt_loaded(step, value) if loaded else self._doubt_copied(value)
         return None
 
-    def _candidates(self, value: TorchValue, call: Call | None) -> Iterator[Any]:
+    def _candidates(self, value: TorchValue, call: Call | None, wrapped: bool) -> Iterator[Any]:
         for x in call.operands if call else ():
             kind = KIND[type(x)]
             followed = kind in TENSORS or kind is Kind.FLOAT or kind is Kind.FRAMEWORK
@@ -74,7 +75,6 @@ class Sources:
             if (followed or listed) and not isinstance(x, torch.Tensor):
                 yield x
         # A library, such as a data loader, holds the array that the tensor shares its memory with.
-        wrapped = call and _numpy_name(call)
         if not wrapped and not value.finite and value.borrows and (frame := _caller()):
             for x in list(frame.f_locals.values()):
                 if type(x) is np.ndarray and x.ctypes.data == value.data.data_ptr():

@@ -46,10 +46,10 @@ class Tensors:
         self.memories = Memories(recorder.history, lambda *args: this._introduce(*args))
         self._copies: dict[int, Value] = {}
 
-    def value(self, tensor: Any, place: Place, read: bool = True) -> Value | None:
+    def value(self, tensor: Any, place: Place) -> Value | None:
         """Give the value that a tensor holds now, or `None` if it cannot be read."""
         if key := key_of(tensor):
-            return self.memories.value(tensor, key, place, read)
+            return self.memories.value(tensor, key, place)
         if (value := self.current(tensor)) is None and (value := self.copy(tensor)) is not None:
             self._introduce(tensor, value, place)
         return value
