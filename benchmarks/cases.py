@@ -89,7 +89,8 @@ def core_aten_ops() -> tuple[set[str], set[str]]:
     """
     import torch
 
-    from tensorviz.ops import aten_rules, has_rule  # noqa: F401
+    from tensorviz.ops import has_rule
+    from tensorviz.ops.rules import aten  # noqa: F401
 
     names = set()
     for qualified in torch._C._dispatch_get_all_op_names():
@@ -137,7 +138,7 @@ def main() -> None:
         warnings.simplefilter("ignore")
         for framework, peers in PEERS.items():
             heading(f"The right line, on the {framework} programs")
-            paths = sorted(CASES.glob(f"{framework}_*.py"))
+            paths = sorted(CASES.glob(f"{framework}/*.py"))
             for name, find in {"tv.trace": ours, **peers}.items():
                 report(name, score(find, paths))
     ruled, unruled = core_aten_ops()

@@ -9,8 +9,9 @@ import rainbow_tensor as rt
 import tensorviz as tv
 from benchmarks.harness import heading, race, report
 from benchmarks.lab import duel, lab, medians
-from tensorviz.widgets.figures import to_png
-from tensorviz.widgets.lesson.lesson import Lesson
+from tensorviz.widgets.explainer.presenter import ExplainerPresenter
+from tensorviz.widgets.render.figures import to_png
+from tensorviz.widgets.show import widget_of
 
 PEER, TARGET = "rainbow-tensor", 2
 SIZES = {"2x3 @ 3x4": (2, 3, 4), "8x8 @ 8x8": (8, 8, 8)}
@@ -46,7 +47,7 @@ def product(a, b):
 
 
 def first_view(a, b):
-    Lesson(tv.trace(product, a, b)).widget().close()
+    widget_of(ExplainerPresenter(tv.trace(product, a, b))).close()
 
 
 def everything(a, b):

@@ -19,10 +19,10 @@ import torch
 
 import tensorviz as tv
 from benchmarks.harness import Work, heading, measure, race, report
-from tensorviz.core.adapters import adapt
-from tensorviz.core.hits import FEW, find
-from tensorviz.core.summary import measure as measure_block
-from tensorviz.widgets.collection import Collection
+from tensorviz.core.sources.adapters import adapt
+from tensorviz.core.stats.hits import FEW, find
+from tensorviz.core.stats.summary import measure as measure_block
+from tensorviz.widgets.inspector.collection import Collection
 
 WIDTH, LAYERS, VOCABULARY = 768, 6, 50257
 PROJECTIONS = {"qkv": (1, 3), "out": (1, 1), "up": (1, 4), "down": (4, 1)}

@@ -13,8 +13,9 @@ from matplotlib.figure import Figure
 import tensorviz as tv
 from benchmarks.harness import heading, race, report
 from benchmarks.lab import duel, lab, medians
-from tensorviz.widgets.collection import Collection
-from tensorviz.widgets.figures import to_png
+from tensorviz.widgets.inspector.collection import Collection
+from tensorviz.widgets.render.figures import to_png
+from tensorviz.widgets.show import widget_of
 
 SETUP = """
 import matplotlib.pyplot as plt, numpy as np, tensorviz as tv
@@ -92,7 +93,7 @@ def in_the_kernel():
 
     weights = {f"layer{i}": rng.standard_normal((64, 64), dtype=np.float32) for i in range(1000)}
     peers = {"treescope": lambda: treescope.render_to_html(weights)}
-    race("table of 1,000 tensors", lambda: Collection(weights).widget().close(), peers)
+    race("table of 1,000 tensors", lambda: widget_of(Collection(weights)).close(), peers)
 
     huge = np.tile(large, (8, 4))
     tracemalloc.start()

@@ -14,8 +14,8 @@ import optax
 import tensorviz as tv
 from benchmarks.harness import heading, race, report
 from tensorviz.ops import has_rule
-from tensorviz.tracing.jax import recorder  # noqa: F401 (registers the rules)
-from tensorviz.tracing.jax.opening import OPENED
+from tensorviz.tracing.backends.jax import backend  # noqa: F401 (registers the rules)
+from tensorviz.tracing.backends.jax.subjaxprs import OPENED
 
 
 def coverage() -> tuple[list[str], list[str]]:

@@ -5,7 +5,7 @@ import torch
 
 import tensorviz as tv
 from benchmarks.harness import bare_read, heading, race
-from tensorviz.core.compiling import start_numba
+from tensorviz.core.jit import start_numba
 
 SIZE = 2**25
 

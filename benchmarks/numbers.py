@@ -13,8 +13,8 @@ from lovely_tensors import lovely
 
 import tensorviz as tv
 from benchmarks.harness import bare_read, heading, race, report
-from tensorviz.core.adapters import adapt
-from tensorviz.core.compiling import start_numba
+from tensorviz.core.jit import start_numba
+from tensorviz.core.sources.adapters import adapt
 
 SIDE = 4096
 

@@ -3,24 +3,25 @@
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from tensorviz.core import fillers, validators
-from tensorviz.core.compare import compare
 from tensorviz.core.errors import TensorvizError
-from tensorviz.core.locate import locate
-from tensorviz.core.summary import summary
-from tensorviz.core.tensor import Tensor
-from tensorviz.core.validators import TensorValueError
+from tensorviz.core.stats.compare import compare
+from tensorviz.core.stats.locate import locate
+from tensorviz.core.stats.summary import summary
+from tensorviz.core.tensor import fillers, validators
+from tensorviz.core.tensor.tensor import Tensor
+from tensorviz.core.tensor.validators import TensorValueError
+from tensorviz.core.upcalls import UPCALLS
 
 if TYPE_CHECKING:
     from tensorviz import ops
     from tensorviz.files.loading import load
-    from tensorviz.tracing.origin import Origin
-    from tensorviz.tracing.running import trace
-    from tensorviz.tracing.trace import Trace
-    from tensorviz.widgets.debugger import Debugger
-    from tensorviz.widgets.explainer import Explainer
-    from tensorviz.widgets.inspector import Inspector
-    from tensorviz.widgets.lesson.lesson import explain
+    from tensorviz.tracing.analysis.trace import Trace
+    from tensorviz.tracing.model.origin import Origin
+    from tensorviz.tracing.run import trace
+    from tensorviz.widgets.debugger.widget import Debugger
+    from tensorviz.widgets.explain import explain
+    from tensorviz.widgets.explainer.widget import Explainer
+    from tensorviz.widgets.inspector.widget import Inspector
     from tensorviz.widgets.show import plot, show
 
 __all__ = [
@@ -47,13 +48,13 @@ __all__ = [
 
 # These are imported at first use, so that importing the package stays quick.
 _LAZY = {
-    "Debugger": "tensorviz.widgets.debugger",
-    "Explainer": "tensorviz.widgets.explainer",
-    "explain": "tensorviz.widgets.lesson.lesson",
-    "Inspector": "tensorviz.widgets.inspector",
-    "Origin": "tensorviz.tracing.origin",
-    "Trace": "tensorviz.tracing.trace",
-    "trace": "tensorviz.tracing.running",
+    "Debugger": "tensorviz.widgets.debugger.widget",
+    "Explainer": "tensorviz.widgets.explainer.widget",
+    "explain": "tensorviz.widgets.explain",
+    "Inspector": "tensorviz.widgets.inspector.widget",
+    "Origin": "tensorviz.tracing.model.origin",
+    "Trace": "tensorviz.tracing.analysis.trace",
+    "trace": "tensorviz.tracing.run",
     "load": "tensorviz.files.loading",
     "plot": "tensorviz.widgets.show",
     "show": "tensorviz.widgets.show",
@@ -74,4 +75,15 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(shell: Any) -> None:
     """Add the cell magics. `%load_ext tensorviz` calls this."""
-    pkgutil.resolve_name("tensorviz.magics:register")(shell)
+    from tensorviz.magics import register
+
+    register(shell)
+
+
+def _show(obj: object) -> None:
+    from tensorviz.widgets.show import show
+
+    show(obj, name=None)
+
+
+UPCALLS.show = _show

@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
-from tensorviz.core.compiling import postpone
 from tensorviz.core.errors import BadValueError, MissingPackageError, TensorvizError
+from tensorviz.core.jit import postpone
 from tensorviz.core.terminal import report
 
 __all__ = ["main"]
@@ -124,7 +124,7 @@ def _show(options: argparse.Namespace) -> int:
 
 
 def _trace(options: argparse.Namespace) -> int:
-    from tensorviz.tracing.running import DEFAULT_MEMORY, Run
+    from tensorviz.tracing.run import DEFAULT_MEMORY, Run
 
     file = os.path.abspath(options.script)
     try:

@@ -8,15 +8,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tensorviz.core.compare import Comparison, compare
 from tensorviz.core.errors import BadValueError
-from tensorviz.core.leaves import leaves
-from tensorviz.core.locate import locate
-from tensorviz.core.pairing import Comparisons
+from tensorviz.core.sources.tree import leaves
+from tensorviz.core.stats.compare import compare
+from tensorviz.core.stats.comparisons import Comparison, Comparisons
+from tensorviz.core.stats.locate import locate
 from tensorviz.core.terminal import report
 from tensorviz.files.disk import BadFileError
 from tensorviz.files.loading import load
-from tensorviz.widgets.collection import BAD_KINDS, Collection, Row
+from tensorviz.widgets.inspector.collection import BAD_KINDS, Collection, TensorRow
 
 __all__ = ["show_files"]
 
@@ -76,7 +76,7 @@ def _of_table(table: Collection, options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _of_row(row: Row, limit: int) -> dict[str, Any]:
+def _of_row(row: TensorRow, limit: int) -> dict[str, Any]:
     found = row.summary
     assert found is not None
     places = {kind: locate(row.leaf, kind, limit) for kind in BAD_KINDS if found.count(kind)}

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorviz.core.errors import BadValueError
-from tensorviz.tracing.running import Run
-from tensorviz.widgets.lesson.lesson import OPTIONS, teach
+from tensorviz.tracing.run import Run
+from tensorviz.widgets.explain import OPTIONS, teach
 from tensorviz.widgets.show import show
 
 __all__ = ["register", "run_cell"]

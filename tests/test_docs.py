@@ -13,7 +13,7 @@ import torch
 import zarr
 
 import tensorviz as tv
-from tests.tflite.building import Graph
+from tests.tracing.backends.tflite.building import Graph
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}

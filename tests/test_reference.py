@@ -11,8 +11,8 @@ import pytest
 
 import tensorviz as tv
 from tensorviz import cli, magics
-from tensorviz.tracing.steps import Step
-from tensorviz.widgets.lesson.lesson import OPTIONS
+from tensorviz.tracing.model.steps import Step
+from tensorviz.widgets.explainer.presenter import OPTIONS
 
 PAGE = (Path(__file__).parents[1] / "docs" / "api.md").read_text("utf-8")
 MODULES = {"tv": tv, "validators": tv.validators, "fillers": tv.fillers, "ops": tv.ops}
@@ -26,9 +26,9 @@ ENTRIES = re.findall(rf"`({'|'.join(OWNERS)})\.(\w+)(\([^`]*\))?`", PAGE)
 NEVER_CALLED_BY_USERS = {"Trace", "Origin", "Validator", "Filler", "Recorded", "Relation"}
 WIDGET_PLUMBING = {"answer", "display"}
 PRESENTERS = {
-    "Inspector": "tensorviz.widgets.viewer:Viewer",
-    "Debugger": "tensorviz.widgets.investigation:Investigation",
-    "Explainer": "tensorviz.widgets.lesson.lesson:Lesson",
+    "Inspector": "tensorviz.widgets.inspector.presenter:InspectorPresenter",
+    "Debugger": "tensorviz.widgets.debugger.presenter:DebuggerPresenter",
+    "Explainer": "tensorviz.widgets.explainer.presenter:ExplainerPresenter",
 }
 
 

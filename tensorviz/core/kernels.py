@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.core.compiling import kernel, prefetch, summing_kernel
+from tensorviz.core.jit import kernel, prefetch, summing_kernel
 
 __all__ = [
     "compare_floats",

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from tensorviz.core.quiet import quietly
+from tensorviz.core.warnings import quietly
 
 __all__ = ["BACKGROUND", "Advance", "each", "in_background", "listening", "progress"]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorviz.core.blocks import Box
 from tensorviz.core.dtypes import Array, is_numeric
-from tensorviz.core.leaves import MAX_ITEMS
+from tensorviz.core.sources.tree import MAX_ITEMS
 from tensorviz.files.disk import BadFileError, File, library
 from tensorviz.files.members import Archive, FileTensor, Other, Unreadable, check_shape
 from tensorviz.files.strided import strided_tensor

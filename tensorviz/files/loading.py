@@ -96,7 +96,7 @@ def _open(file: File, raw: np.dtype[Any] | None) -> Any:
     if head.startswith((b"PK\3\4", b"PK\5\6")):
         return _open_zip(file, raw)
     if head[4:8] == b"TFL3":
-        from tensorviz.tracing.tflite import load_model
+        from tensorviz.tracing.backends.tflite import load_model
 
         return load_model(file.path)
     if head[4:9] == b"\0\0\0\0{":

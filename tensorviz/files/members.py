@@ -12,8 +12,8 @@ import numpy as np
 from tensorviz.core.blocks import Shape
 from tensorviz.core.dtypes import Array
 from tensorviz.core.errors import BadTypeError, BadValueError, TensorvizError
-from tensorviz.core.source import Source
-from tensorviz.core.text import bytes_text, count_text, shape_text
+from tensorviz.core.sources.source import Source
+from tensorviz.core.sources.text import bytes_text, count_text, shape_text
 from tensorviz.files.disk import BadFileError
 
 __all__ = [

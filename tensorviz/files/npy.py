@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from tensorviz.core.dtypes import dtype_named, is_numeric
-from tensorviz.core.quiet import quietly
+from tensorviz.core.warnings import quietly
 from tensorviz.files.disk import BadFileError, File, blaming
 from tensorviz.files.members import Archive, FileTensor, Other, Unreadable, check_shape
 from tensorviz.files.strided import dense_strides, strided_tensor

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from tensorviz.core.dtypes import dtype_named
-from tensorviz.core.leaves import MAX_ITEMS
+from tensorviz.core.sources.tree import MAX_ITEMS
 from tensorviz.files.disk import BadFileError, File, blaming
 from tensorviz.files.members import MAX_HEADER_BYTES, Archive, FileTensor, Unreadable, check_shape
 from tensorviz.files.strided import strided_tensor

@@ -43,12 +43,12 @@ def strided_tensor(
 ) -> FileTensor:
     """Give a tensor that begins at byte `start`. It is in C order unless `strides` are given."""
     strides = strides or dense_strides(shape, dtype.itemsize)
-    layout = _Layout(data, start, dtype, strides, axis_order(strides))
+    layout = _Spacing(data, start, dtype, strides, axis_order(strides))
     return FileTensor(shape, dtype, layout.fetch, order=layout.order)
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _Spacing:
     data: Bytes
     start: int
     dtype: np.dtype[Any]

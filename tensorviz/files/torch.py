@@ -17,12 +17,12 @@ import numpy as np
 
 from tensorviz.core.dtypes import dtype_named
 from tensorviz.core.errors import TensorvizError
-from tensorviz.core.leaves import MAX_DEPTH, MAX_ITEMS
-from tensorviz.core.quiet import quietly
-from tensorviz.core.text import bytes_text
+from tensorviz.core.sources.text import bytes_text
+from tensorviz.core.sources.tree import MAX_DEPTH, MAX_ITEMS
+from tensorviz.core.warnings import quietly
 from tensorviz.files.disk import BadFileError, File, blaming, library
 from tensorviz.files.members import Archive, Other, check_shape
-from tensorviz.files.stand_ins import KNOWN, CallError, Pickled, for_unknown
+from tensorviz.files.pickle_stubs import KNOWN, CallError, Pickled, for_unknown
 from tensorviz.files.strided import span, strided_tensor
 from tensorviz.files.zips import Entry
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.core.adapters.arrays import axis_names
 from tensorviz.core.blocks import Box
 from tensorviz.core.dtypes import Array, is_numeric
-from tensorviz.core.leaves import MAX_DEPTH, MAX_ITEMS
-from tensorviz.core.quiet import quietly
+from tensorviz.core.sources.adapters.arrays import axis_names
+from tensorviz.core.sources.tree import MAX_DEPTH, MAX_ITEMS
+from tensorviz.core.warnings import quietly
 from tensorviz.files.disk import BadFileError, File, blaming, library
 from tensorviz.files.members import Archive, FileTensor, Other, Unreadable, check_shape
 

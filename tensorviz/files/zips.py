@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from io import FileIO
 from typing import Any, NamedTuple
 
-from tensorviz.core.leaves import MAX_ITEMS
+from tensorviz.core.sources.tree import MAX_ITEMS
 from tensorviz.files.disk import BadFileError, File, blaming
 
 __all__ = ["Deflated", "Entry", "entries"]

@@ -1,13 +1,20 @@
 """What each op means: its shape rule, its element sources, and why it gives NaN or Inf."""
 
-from tensorviz.ops import numpy_rules as _numpy_rules  # noqa: F401 (registers the built-in rules)
-from tensorviz.ops import tensor_rules as _tensor_rules  # noqa: F401
 from tensorviz.ops.call import Call, Diagnosis, Operand, Recorded, Relation
 from tensorviz.ops.causes import diagnose, remark
+from tensorviz.ops.dependencies import (
+    everything,
+    has_rule,
+    is_generous,
+    needs_values,
+    picks,
+    relate,
+)
 from tensorviz.ops.held import Held
 from tensorviz.ops.op import Node, Op, identify
 from tensorviz.ops.registry import UnknownOpError, lookup, meaning, register, registered, rule
-from tensorviz.ops.relating import everything, has_rule, is_generous, needs_values, picks, relate
+from tensorviz.ops.rules import numpy as _numpy_rules  # noqa: F401 (registers the built-in rules)
+from tensorviz.ops.rules import tensor as _tensor_rules  # noqa: F401
 from tensorviz.ops.site import Site, Unsure
 from tensorviz.ops.wiring import Feed, Wiring
 

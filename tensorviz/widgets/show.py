@@ -2,36 +2,31 @@
 
 import contextlib
 import os
-import pkgutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from tensorviz.core.adapters import is_tensor
+from tensorviz import tracing, widgets
 from tensorviz.core.errors import BadTypeError
+from tensorviz.core.sources.adapters import is_tensor
+from tensorviz.core.stats.comparisons import Comparison, Comparisons
+from tensorviz.core.tensor.validators import TensorValueError
 from tensorviz.core.terminal import write
-from tensorviz.widgets.background import for_a_widget
-from tensorviz.widgets.lifetime import notebook_shell
-from tensorviz.widgets.naming import argument_name
-from tensorviz.widgets.presenter import Presenter, build
+from tensorviz.widgets.host.argument_names import argument_name
+from tensorviz.widgets.host.background import for_a_widget
+from tensorviz.widgets.host.lifetime import notebook_shell
+from tensorviz.widgets.host.presenter import Presenter, build
+from tensorviz.widgets.inspector.collection import Collection, weights_of
+from tensorviz.widgets.inspector.differences import Differences
+from tensorviz.widgets.inspector.presenter import InspectorPresenter
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["display", "plot", "present", "show"]
+    from tensorviz.widgets.host.widget import Widget
 
-_VIEWER = "tensorviz.widgets.viewer:Viewer"
-_COLLECTION = "tensorviz.widgets.collection:Collection"
-# A class, and what makes its presenter from (obj, name=..., **options). Each is imported only
-# when it is needed. Anything else is a tensor or a collection.
-_PRESENTERS = {
-    "tensorviz.tracing.steps:Step": "tensorviz.widgets.lesson.lesson:lesson_of_step",
-    "tensorviz.core.compare:Comparison": _VIEWER,
-    "tensorviz.core.pairing:Comparisons": "tensorviz.widgets.differences:Differences",
-    "tensorviz.tracing.tflite.model:Model": "tensorviz.widgets.collection:weights_of",
-    "tensorviz.core.validators:TensorValueError": _VIEWER,
-    "tensorviz.tracing.trace:Trace": "tensorviz.widgets.investigation:Investigation",
-}
+__all__ = ["display", "plot", "present", "show", "widget_of"]
 
 
 def show(obj: object, names: Sequence[str | None] | None = None, **options: Any) -> None:
@@ -79,7 +74,7 @@ def plot(obj: object, names: Sequence[str | None] | None = None, **options: Any)
     """
     if names is not None:
         options["names"] = names
-    if _is_instance(obj, "tensorviz.widgets.base:Widget") and not options:
+    if _is_from(obj, widgets) and hasattr(type(obj), "presenter") and not options:
         presenter: Presenter = obj.presenter  # type: ignore[attr-defined]
         return presenter.figure()
     options.setdefault("name", argument_name(sys._getframe(1), "plot", obj))
@@ -94,10 +89,7 @@ def present(obj: object, **options: Any) -> Presenter:
             f"Cannot show {given}: it is a string or a path, not a tensor. "
             f"To look inside a file, use tv.show(tv.load({given}))."
         )
-    suited = (maker for kind, maker in _PRESENTERS.items() if _is_instance(obj, kind))
-    make = pkgutil.resolve_name(next(suited, None) or (_VIEWER if is_tensor(obj) else _COLLECTION))
-    presenter: Presenter = build(make, obj, options)
-    return presenter
+    return build(_presenter_type(obj), obj, options)
 
 
 def display(presenter: Presenter) -> None:
@@ -105,9 +97,48 @@ def display(presenter: Presenter) -> None:
     if notebook_shell() is None:
         write(presenter.text())
     else:
-        presenter.widget().display(close_unseen=True)
+        widget_of(presenter).display(close_unseen=True)
 
 
-def _is_instance(obj: object, kind: str) -> bool:
-    module, _, name = kind.partition(":")
-    return module in sys.modules and isinstance(obj, pkgutil.resolve_name(f"{module}:{name}"))
+def widget_of(presenter: Presenter) -> "Widget[Any]":
+    """Put a presenter in its widget. Only now is ipywidgets imported, which is slow."""
+    from tensorviz.widgets.host.widget import Widget
+    from tensorviz.widgets.inspector.widget import Inspector
+
+    if isinstance(presenter, InspectorPresenter):
+        return Inspector(presenter)
+    if isinstance(presenter, Collection | Differences):
+        return Widget(presenter)
+    from tensorviz.widgets.debugger.presenter import DebuggerPresenter
+    from tensorviz.widgets.debugger.widget import Debugger
+
+    if isinstance(presenter, DebuggerPresenter):
+        return Debugger(presenter)
+    from tensorviz.widgets.explainer.presenter import ExplainerPresenter
+    from tensorviz.widgets.explainer.widget import Explainer
+
+    assert isinstance(presenter, ExplainerPresenter)
+    presenter.brief = True
+    return Explainer(presenter)
+
+
+def _presenter_type(obj: object) -> Callable[..., Presenter]:
+    """Showing a plain tensor must not wait for the tracing packages to be imported."""
+    if _is_from(obj, tracing):
+        from tensorviz.tracing.analysis.trace import Trace
+        from tensorviz.tracing.model.steps import Step
+        from tensorviz.widgets.debugger.presenter import DebuggerPresenter
+        from tensorviz.widgets.explainer.presenter import lesson_of_step
+
+        if isinstance(obj, Trace | Step):
+            return DebuggerPresenter if isinstance(obj, Trace) else lesson_of_step
+        if hasattr(type(obj), "weights"):
+            return weights_of
+    if isinstance(obj, Comparisons):
+        return Differences
+    single = isinstance(obj, Comparison | TensorValueError) or is_tensor(obj)
+    return InspectorPresenter if single else Collection
+
+
+def _is_from(obj: object, package: ModuleType) -> bool:
+    return any(str(cls.__module__).startswith(package.__name__) for cls in type(obj).__mro__)

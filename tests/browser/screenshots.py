@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from tensorviz.widgets.figures import ramp
-from tensorviz.widgets.png import encode
+from tensorviz.widgets.render.figures import ramp
+from tensorviz.widgets.render.png import encode
 from tests.browser.chromium import launch
 from tests.browser.jupyter import Notebook, serve
 

@@ -5,7 +5,7 @@ import pytest
 
 import tensorviz as tv
 from tensorviz.core.indexing import check_axis, format_index, parse_index
-from tensorviz.core.text import bytes_text, exact_text, exact_texts, short_text
+from tensorviz.core.sources.text import bytes_text, exact_text, exact_texts, short_text
 
 SHAPE = (8, 12, 16, 16)
 

@@ -8,7 +8,7 @@ import types
 
 import pytest
 
-from tensorviz.core import compiling
+from tensorviz.core import jit
 from tensorviz.core.pool import imap
 
 
@@ -27,15 +27,15 @@ def test_an_error_in_a_worker_reaches_the_caller():
 def clock(monkeypatch):
     """The policy as a new process has it, with a clock that the test sets."""
     started, clock = threading.Event(), types.SimpleNamespace(now=100)
-    monkeypatch.setattr(compiling, "_started", started)
-    monkeypatch.setattr(compiling, "start_numba", started.set)
-    monkeypatch.setattr(compiling, "_backlog", compiling._Backlog())
-    monkeypatch.setattr(compiling, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(jit, "_started", started)
+    monkeypatch.setattr(jit, "start_numba", started.set)
+    monkeypatch.setattr(jit, "_backlog", jit._Backlog())
+    monkeypatch.setattr(jit, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
     return clock
 
 
 def jobs_left_to_numpy(size, most=10_000):
-    return next((n for n in range(most) if compiling.worth_compiling(size)), most)
+    return next((n for n in range(most) if jit.worth_compiling(size)), most)
 
 
 @pytest.mark.parametrize(
@@ -48,12 +48,12 @@ def test_numba_starts_for_a_huge_job_or_for_sustained_work(size, jobs, clock):
 def test_an_occasional_large_job_never_starts_numba(clock):
     for _ in range(20):
         clock.now += 11
-        assert not compiling.worth_compiling(2**26)
+        assert not jit.worth_compiling(2**26)
 
 
 @pytest.mark.parametrize("size", [2**24, 2**18])
 def test_a_short_lived_process_waits_until_starting_would_have_paid(size, clock):
-    compiling.postpone()
+    jit.postpone()
     assert jobs_left_to_numpy(size) * size == 2**27
 
 
@@ -73,8 +73,8 @@ assert "numba" not in sys.modules
 def test_kernels_survive_a_damaged_cache_and_a_fork(tmp_path):
     code = """
 import multiprocessing, numpy as np
-from tensorviz.core.compiling import start_numba
-from tensorviz.core.probes import peak
+from tensorviz.core.jit import start_numba
+from tensorviz.core.stats.checks import peak
 
 def check():
     assert peak(np.arange(3_000_000.0)) == 2_999_999

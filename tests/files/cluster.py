@@ -10,7 +10,7 @@ import pytest
 
 import tensorviz as tv
 from tensorviz.core.progress import listening
-from tensorviz.core.tiles import tile
+from tensorviz.core.stats.tiles import tile
 from tests.files.memory import resident_sizes
 
 SHAPE, CHUNKS = (250, 2000, 2000), (2, 2000, 2000)

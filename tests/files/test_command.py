@@ -13,7 +13,7 @@ import torch
 import tensorviz as tv
 from tensorviz.cli import main
 from tests.files.writers import safetensors_bytes
-from tests.tflite.building import Graph
+from tests.tracing.backends.tflite.building import Graph
 
 
 @pytest.fixture

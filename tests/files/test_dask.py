@@ -12,10 +12,10 @@ import xarray as xr
 from dask.callbacks import Callback
 
 import tensorviz as tv
-from tensorviz.core.compare import difference
 from tensorviz.core.progress import listening
-from tensorviz.core.survey import survey
-from tensorviz.core.tiles import tile
+from tensorviz.core.stats.compare import difference
+from tensorviz.core.stats.survey import survey
+from tensorviz.core.stats.tiles import tile
 from tests.core.oracles import assert_summary, dirty
 
 X = dirty(np.random.default_rng(0), (12, 10), share=0.3)

@@ -16,12 +16,12 @@ import torch
 import zarr
 
 import tensorviz as tv
-from tensorviz.core.adapters import adapt
-from tensorviz.core.leaves import leaves
+from tensorviz.core.sources.adapters import adapt
+from tensorviz.core.sources.tree import leaves
 from tensorviz.files import strided, zips
 from tensorviz.files.disk import File
 from tensorviz.files.members import FileTensor, Other
-from tensorviz.widgets.collection import Collection
+from tensorviz.widgets.inspector.collection import Collection
 from tests.core.oracles import assert_summary, dirty
 from tests.files.writers import WRITERS
 

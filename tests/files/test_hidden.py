@@ -11,7 +11,7 @@ import pytest
 import safetensors.numpy
 
 import tensorviz as tv
-from tensorviz.core.quiet import quietly
+from tensorviz.core.warnings import quietly
 from tests.files.writers import hdf5
 
 

@@ -7,10 +7,11 @@ import pytest
 from playwright.sync_api import expect
 
 import tensorviz as tv
-from tensorviz.widgets import background, viewer
-from tensorviz.widgets.background import for_a_widget
-from tensorviz.widgets.show import present
-from tensorviz.widgets.wire import unpack
+from tensorviz.widgets.host import background
+from tensorviz.widgets.host.background import for_a_widget
+from tensorviz.widgets.inspector import presenter
+from tensorviz.widgets.render.wire import unpack
+from tensorviz.widgets.show import present, widget_of
 
 
 class Gated:
@@ -40,7 +41,7 @@ def gated(small_blocks, monkeypatch):
 
 def table_of(obj):
     with for_a_widget():
-        return present(obj).widget()
+        return widget_of(present(obj))
 
 
 def test_the_first_slice_comes_before_the_scan_ends(gated, mount):
@@ -76,7 +77,7 @@ def test_a_failed_scan_says_why(gated, mount):
 
 
 def test_a_large_slice_opens_on_a_window_and_closing_ends_the_scan(gated, monkeypatch):
-    monkeypatch.setattr(viewer, "_FIRST_WINDOW", 16)
+    monkeypatch.setattr(presenter, "_FIRST_WINDOW", 16)
     inspector = tv.Inspector(gated)
     assert gated.x[inspector.index].shape == (4, 4)
     job, _ = inspector.presenter.subject._scan

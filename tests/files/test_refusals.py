@@ -17,7 +17,7 @@ import zarr
 from numpy.lib import format as npy_format
 
 import tensorviz as tv
-from tensorviz.core.leaves import leaves
+from tensorviz.core.sources.tree import leaves
 from tests.files.test_formats import LOADED_WHOLE, member
 from tests.files.writers import WRITERS, safetensors_bytes, sharded
 

@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 
 import tensorviz as tv
-from tensorviz.core import progress, source
+from tensorviz.core import progress
+from tensorviz.core.sources import source
 from tensorviz.files.members import FileTensor
-from tensorviz.widgets.collection import Collection
+from tensorviz.widgets.inspector.collection import Collection
 
 
 class Terminal(io.StringIO):

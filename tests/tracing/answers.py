@@ -9,7 +9,7 @@ import tensorviz as tv
 
 
 def each_case(framework):
-    paths = sorted((Path(__file__).parent / "cases").glob(f"{framework}_*.py"))
+    paths = sorted((Path(__file__).parent / "cases").glob(f"{framework}/*.py"))
     assert paths
     return pytest.mark.parametrize("path", paths, ids=lambda path: path.stem)
 

@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image, ImageColor
 
-from tensorviz.widgets.figures import TOKENS, to_png
+from tensorviz.widgets.render.figures import TOKENS, to_png
 
 
 def rgb(token):

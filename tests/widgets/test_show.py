@@ -13,11 +13,11 @@ import torch
 from matplotlib.text import Text
 
 import tensorviz as tv
-from tensorviz.widgets.bundle import STATIC, bundle
-from tensorviz.widgets.figures import new_figure, to_png, write
-from tensorviz.widgets.lettering import QuickText
-from tensorviz.widgets.viewer import Viewer
-from tensorviz.widgets.wire import pack, unpack
+from tensorviz.widgets.inspector.presenter import InspectorPresenter
+from tensorviz.widgets.render.bundle import STATIC, bundle
+from tensorviz.widgets.render.figures import new_figure, to_png, write
+from tensorviz.widgets.render.glyph_cache import QuickText
+from tensorviz.widgets.render.wire import pack, unpack
 from tests.browser.chromium import find_chromium
 from tests.widgets.pictures import colour_count, pixels_of
 
@@ -152,15 +152,16 @@ def test_messages_keep_arrays_and_refuse_what_the_page_would_round():
 
 def test_the_page_reaches_only_the_marked_methods():
     with pytest.raises(tv.TensorvizError, match="no request named 'figure'"):
-        Viewer(1).answer("figure", {})
+        InspectorPresenter(1).answer("figure", {})
 
 
 def test_a_widget_sends_only_the_modules_that_it_needs():
-    assert len(bundle("grid.js")) < len(bundle("inspector.js")) < len(bundle("collection.js"))
+    grid, inspector, table = "render/grid.js", "inspector/inspector.js", "inspector/collection.js"
+    assert len(bundle(grid)) < len(bundle(inspector)) < len(bundle(table))
 
 
 def test_no_module_parses_text_as_html():
-    sources = [file.read_text("utf-8") for file in STATIC.iterdir() if file.name.endswith(".js")]
+    sources = [file.read_text("utf-8") for file in STATIC.rglob("*.js")]
     assert len(sources) > 5
     assert not [source for source in sources if "innerHTML" in source or "AdjacentHTML" in source]
 

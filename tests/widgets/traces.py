@@ -6,7 +6,7 @@ import linecache
 import numpy as np
 
 import tensorviz as tv
-from tensorviz.tracing.running import Run
+from tensorviz.tracing.run import Run
 
 
 def traced(fn, *args, **options):

@@ -4,7 +4,7 @@ from numbers import Number
 
 import numpy as np
 
-from tensorviz.core.text import total_text
+from tensorviz.core.sources.text import total_text
 from tensorviz.ops.call import Diagnosis
 from tensorviz.ops.causes.evidence import Evidence, explains
 from tensorviz.ops.causes.wording import count, number, place

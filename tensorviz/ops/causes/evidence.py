@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from tensorviz.core.errors import NotKeptError
 from tensorviz.ops.call import Call, Diagnosis, Index
 from tensorviz.ops.causes.wording import number
+from tensorviz.ops.dependencies import relate
 from tensorviz.ops.families.base import one
 from tensorviz.ops.registry import meaning
-from tensorviz.ops.relating import relate
 from tensorviz.ops.wiring import Feed, Wiring
 
 __all__ = ["CAUSES", "REMARKS", "Evidence", "Scalar", "explains", "notices"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorviz.core.dtypes import float_info as limits
 from tensorviz.core.indexing import format_index as place
-from tensorviz.core.text import count_text as count
+from tensorviz.core.sources.text import count_text as count
 
 __all__ = [
     "count",

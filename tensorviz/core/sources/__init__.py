@@ -1,0 +1,1 @@
+"""Any tensor as blocks: adapters, sparse and device tensors, and nests of tensors."""

@@ -1,0 +1,1 @@
+"""What a scan finds: summaries, locations, comparisons, tiles and histograms."""

@@ -1,0 +1,1 @@
+"""`Tensor`, validators and fillers."""

@@ -1,8 +1,0 @@
-"""Rules and causes for JAX's primitives, named `jax.<primitive>`. Importing registers them.
-
-A rule gets the primitive's operands and parameters. None of them imports JAX.
-"""
-
-from tensorviz.ops.jax_rules import causes, indexing, lanes, linalg, pointwise, shaping, windows
-
-__all__ = ["causes", "indexing", "lanes", "linalg", "pointwise", "shaping", "windows"]

@@ -1,0 +1,32 @@
+"""Rules and causes for PyTorch's ATen ops. Importing this package imports `torch`.
+
+A rule takes the arguments of its op's schema. The in-place and `_foreach_` forms share it.
+"""
+
+from tensorviz.ops.rules.aten import (
+    attention,
+    causes,
+    indexing,
+    linalg,
+    losses,
+    norms,
+    pointwise,
+    products,
+    reductions,
+    shaping,
+    windows,
+)
+
+__all__ = [
+    "attention",
+    "causes",
+    "indexing",
+    "linalg",
+    "losses",
+    "norms",
+    "pointwise",
+    "products",
+    "reductions",
+    "shaping",
+    "windows",
+]

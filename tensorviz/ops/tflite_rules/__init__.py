@@ -1,8 +1,0 @@
-"""Rules and causes for TFLite's builtin ops, named `tflite.<OP>`. Importing registers them.
-
-A rule gets a node's inputs, with `None` for one that is left out, and its options as keywords.
-"""
-
-from tensorviz.ops.tflite_rules import causes, computing, moving
-
-__all__ = ["causes", "computing", "moving"]

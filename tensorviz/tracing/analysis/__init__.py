@@ -1,0 +1,1 @@
+"""What is worked out from a trace: the walk, origins, the verdict and eviction."""

@@ -1,0 +1,1 @@
+"""One back end per framework translates its ops into steps."""

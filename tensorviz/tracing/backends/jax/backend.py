@@ -1,0 +1,246 @@
+"""Record JAX by standing in for its evaluator, beneath every transformation.
+
+`grad` and `vmap` hand each primitive down to the trace below them, with real arrays at the
+bottom. Taking that place needs no tracers, so Python may branch on values as it always could.
+"""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+from jax._src.core import EvalTrace, eval_trace, trace_ctx
+from jax.core import Tracer, eval_context
+from jax.extend import source_info_util
+from jax.extend.core import get_opaque_trace_state, set_current_trace
+
+import tensorviz.ops.rules.jax  # noqa: F401 (registers the rules)
+from tensorviz.tracing.backends.jax.arrays import ARRAY, JaxArrays
+from tensorviz.tracing.backends.jax.compiled import CompiledCalls
+from tensorviz.tracing.backends.jax.fast_path import Shortcuts
+from tensorviz.tracing.backends.jax.interop import is_jax
+from tensorviz.tracing.backends.jax.pending_call import PendingCall
+from tensorviz.tracing.backends.jax.primitives import Primitives
+from tensorviz.tracing.backends.jax.source_info import Mode, SourceInfo, SourceInfos, own_line
+from tensorviz.tracing.backends.jax.subjaxprs import opens
+from tensorviz.tracing.backends.numpy.dispatcher import Dispatcher
+from tensorviz.tracing.instrument.callees import name_of, unbind
+from tensorviz.tracing.instrument.hooks import HOOKS
+from tensorviz.tracing.instrument.type_kinds import KIND, Kind
+from tensorviz.tracing.model.location import Location
+from tensorviz.tracing.model.steps import NO_KEYWORDS, OpaqueStep, Step
+from tensorviz.tracing.model.values import Value
+from tensorviz.tracing.record.backend import RECORDERS, Backend, Finish
+
+__all__ = ["JaxBackend"]
+
+# These refuse to run unless JAX's own evaluator is in place.
+_TOP_LEVEL_ONLY = ("set_mesh", "get_mesh", "stateful_rng")
+_LEAF_BY_LEAF = (jax.device_get, jax.tree.map, jax.tree_util.tree_map)
+_TO_PYTHON = ("item", "tolist")
+_MAKING = ("array", "asarray")
+_NOWHERE = SourceInfo(Location("<unknown>", 0, (1, 0, 1, 0), "", ()))
+
+
+def _has_tracers(args: Sequence[Any]) -> bool:
+    return any(type(x) is not ARRAY and isinstance(x, Tracer) for x in args)
+
+
+class _Evaluator(EvalTrace):  # type: ignore[misc]
+    """There is only one, since `jit` keeps an entry in its cache for each that it meets."""
+
+    @property
+    def _weakref(self) -> Any:
+        """To `jit` it is a trace of its own. To Flax, which asks for the level, it is the top."""
+        asked_for_level = sys._getframe(1).f_code is get_opaque_trace_state.__code__
+        return eval_trace._weakref if asked_for_level else self._own
+
+    @_weakref.setter
+    def _weakref(self, own: Any) -> None:
+        self._own = own
+
+    def process_primitive(self, primitive: Any, args: Any, params: Any, /) -> Any:
+        if trace_ctx.trace is not eval_trace:
+            with eval_context():
+                return self.process_primitive(primitive, args, params)
+        listener = HOOKS.listener
+        recorder = listener and listener.frameworks.get(RECORDERS["jax"])
+        if type(recorder) is not JaxBackend or _has_tracers(args):
+            return super().process_primitive(primitive, args, params)
+        results = recorder.evaluate(primitive, args, params)
+        return list(results) if primitive.multiple_results else results[0]
+
+    def process_call(self, primitive: Any, fun: Any, args: Any, *_: Any, **__: Any) -> Any:
+        with set_current_trace(self):
+            return fun.call_wrapped(*args)
+
+    def process_custom_jvp_call(self, primitive: Any, fun: Any, *rules: Any, **_: Any) -> Any:
+        return self.process_call(primitive, fun, rules[-1])
+
+    process_custom_vjp_call = process_custom_jvp_call
+
+
+_EVALUATOR = _Evaluator()
+
+
+def _at_top_level() -> bool:
+    return trace_ctx.trace is _EVALUATOR and not source_info_util.current_name_stack()
+
+
+def _in_turn(finish: Finish | None, restore: Callable[[], None], result: Any) -> None:
+    if finish:
+        finish(result)
+    restore()
+
+
+class JaxBackend(Backend):
+    def __init__(self, listener: Dispatcher) -> None:
+        super().__init__(listener)
+        self._arrays = JaxArrays(self.recorder)
+        self._sites = SourceInfos(self.recorder.instrumenter.user_code)
+        self._primitives = Primitives(self.recorder, self._arrays)
+        self._compiled = CompiledCalls(self.recorder, self._arrays, self._primitives, self._sites)
+        self._shortcuts = Shortcuts(self.recorder, self._arrays)
+        self._latest = _NOWHERE
+        self._busy = False
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        nested = trace_ctx.trace is _EVALUATOR
+        self._take_over()
+        try:
+            yield
+        finally:
+            if not nested:
+                self._step_aside()
+
+    def finish(self) -> None:
+        self._arrays.recording = False
+
+    def value(self, tensor: Any, location: Location) -> Value | None:
+        return self._arrays.value(tensor, location) if type(tensor) is ARRAY else None
+
+    def begin(
+        self,
+        location: Location,
+        op: str | Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+    ) -> Finish | None:
+        if self._busy:
+            return None
+        if restore := own_line():
+            return partial(_in_turn, self.begin(location, op, args, kwargs), restore)
+        self._take_over()
+        self._latest = SourceInfo(location)
+        given = (*args, *kwargs.values()) if kwargs else args
+        self._arrays.interop.offer(location, given)
+        key = None if kwargs or not _at_top_level() else self._shortcuts.key(location, op, args)
+        if key and (shortcut := self._shortcuts.known.get(key)):
+            step = self._primitives.begin(shortcut.name, args, shortcut.params, self._latest)
+            self._step_aside()
+            return partial(self._finish_shortcut, step)
+        if type(op) is not str and (finish := self._begin_call(location, op, args, kwargs)):
+            return finish
+        self.recorder.running = PendingCall(self.recorder, location, op, args, kwargs)
+        if key and key not in self._shortcuts.known:
+            return partial(self._learn, key, op, args, len(self.recorder.history))
+        return self._end_attempt
+
+    def evaluate(self, primitive: Any, args: Sequence[Any], params: Any) -> Sequence[Any]:
+        """Run and record a primitive that the traced code has bound to real arrays."""
+        name = params["name"] if primitive.name == "jit" else ""
+        site = self._sites.here(name)
+        site = site if site.location else site.over(self._latest)
+        self._busy = True
+        try:
+            if opens(primitive, params):
+                results: Sequence[Any] = self._compiled.run(primitive, args, params, site)
+            else:
+                results = self._primitives.run(primitive, args, params, site)
+        finally:
+            self._busy = False
+        for x in results:
+            if (value := self._arrays.current(x)) and (step := self.recorder.history.maker(value)):
+                step.by_name = site.mode is not Mode.DIFFERENTIATED
+        return results
+
+    def _begin_call(
+        self, location: Location, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Finish | None:
+        """See to the calls that take numbers into or out of JAX with no primitive."""
+        callee, bound, preset = unbind(function)
+        args, kwargs = bound + args, {**preset, **kwargs}
+        if not is_jax(callee):
+            return self._leave(location, name_of(callee), callee, args, kwargs)
+        interop, name = self._arrays.interop, getattr(callee, "__name__", "").strip("_")
+        interop.offer(location, (*bound, *preset.values()))
+        if name in _TO_PYTHON and bound and type(bound[0]) is ARRAY:
+            return self._leave(location, f"numpy.ndarray.{name}", callee, args, kwargs)
+        if (
+            args
+            and type(args[0]) in (list, tuple)
+            and (name in _MAKING or isinstance(callee, type))
+        ):
+            interop.offer_list(location, args[0])
+        elif name in _TOP_LEVEL_ONLY:
+            self._step_aside()
+            return lambda _: self._take_over()
+        elif type(callee) is jax.stages.Compiled:
+            return partial(self._finish_opaque, self._begin_opaque(location, (args, kwargs)))
+        elif args and any(callee is each for each in _LEAF_BY_LEAF):
+            return partial(self._finish_fetching, location, args[-1])
+        return None
+
+    def _finish_fetching(self, location: Location, given: Any, result: Any) -> None:
+        results = jax.tree.leaves(result)
+        if any(KIND[type(x)] is not Kind.FRAMEWORK for x in results):
+            for x, fetched in zip(jax.tree.leaves(given), results, strict=False):
+                if value := self.value(x, location):
+                    self._arrays.interop.returned(location, value, fetched)
+
+    def _take_over(self) -> None:
+        if trace_ctx.trace is eval_trace:
+            trace_ctx.set_trace(_EVALUATOR)
+
+    def _step_aside(self) -> None:
+        if trace_ctx.trace is _EVALUATOR:
+            trace_ctx.set_trace(eval_trace)
+
+    def _end_attempt(self, result: Any) -> None:
+        self.recorder.running = None
+
+    def _learn(self, key: Any, op: Any, args: Sequence[Any], first: int, result: Any) -> None:
+        self._shortcuts.learn(key, op, args, first, result)
+        self._end_attempt(result)
+
+    def _finish_shortcut(self, step: Step, result: Any) -> None:
+        self._take_over()
+        step.by_name = True
+        self._primitives.finish(step, (result,))
+
+    def _leave(
+        self,
+        location: Location,
+        name: str,
+        callee: Any,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+    ) -> Finish | None:
+        """Begin a call that takes an array's numbers out of JAX, as `float` and NumPy do."""
+        if _has_tracers(args):
+            return None
+        pending = self.listener.begin(location, name, callee, args, kwargs)
+        return pending and partial(self.listener.done, pending)
+
+    def _begin_opaque(self, location: Location, args: Sequence[Any]) -> Step:
+        inputs = [self.recorder.value(x, location) for x in jax.tree.leaves(args)]
+        step = OpaqueStep(location, "jax.compiled", (), NO_KEYWORDS, list(filter(None, inputs)))
+        step.doubt = "the function was compiled ahead of time, so its ops cannot be seen"
+        self.recorder.give_back()
+        return step
+
+    def _finish_opaque(self, step: Step, result: Any) -> None:
+        self._primitives.finish(step, [x for x in jax.tree.leaves(result) if type(x) is ARRAY])

@@ -1,0 +1,1 @@
+"""Record NumPy and plain Python, from what the instrumented code reports."""

@@ -1,0 +1,1 @@
+"""A trace as plain data: steps, values, source locations and origins."""

@@ -1,5 +1,0 @@
-"""TFLite models, run on LiteRT and traced node by node. LiteRT loads with the first model."""
-
-from tensorviz.tracing.tflite.model import Model, load_model
-
-__all__ = ["Model", "load_model"]

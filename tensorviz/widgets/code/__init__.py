@@ -1,0 +1,1 @@
+"""The user's source code as widgets show it."""

@@ -1,0 +1,1 @@
+"""The debugger: the verdict of a trace, its steps, and the path of any element."""

@@ -1,0 +1,84 @@
+"""What each row of the debugger's list says, as `static/steps.js` takes it."""
+
+import re
+from collections.abc import Container
+
+from tensorviz.core.sources.text import count_text
+from tensorviz.tracing.analysis.trace import Trace
+from tensorviz.tracing.model.steps import Step
+from tensorviz.widgets.code.notation import abridge, notation_of
+from tensorviz.widgets.debugger.folding import module_path, module_text
+from tensorviz.widgets.debugger.health import Health, Level, tally
+from tensorviz.widgets.debugger.step_list import StepList
+from tensorviz.widgets.render.wire import Json
+
+__all__ = ["Rows"]
+
+_MOST_ROWS = 256
+_MOST_COUNTED = 2**21  # elements a row, so that a page of rows comes quickly
+_LONGEST_SOURCE = 120
+
+
+class Rows:
+    """The rows of a listing, and after them the op that raised, if one did."""
+
+    def __init__(self, trace: Trace, listing: StepList, health: Health) -> None:
+        self._trace, self._listing, self._health = trace, listing, health
+        self._tallies: dict[int, str] = {}
+
+    def page(self, first: int, count: int, on_path: Container[int]) -> Json:
+        """Give the rows nearest to those asked for."""
+        total = len(self._listing) + (self._trace.failed is not None)
+        count = min(count, _MOST_ROWS, total)
+        first = max(0, min(first, total - count))
+        rows = [self._row(position, on_path) for position in range(first, first + count)]
+        return {"version": self._listing.version, "total": total, "first": first, "rows": rows}
+
+    def _row(self, position: int, on_path: Container[int]) -> Json:
+        steps, failed = self._trace.steps, self._trace.failed
+        if failed and position == len(self._listing):
+            return {**_step_row(failed), "step": len(steps), "status": "raised"}
+        row = self._listing[position]
+        number, level = row.steps.start, self._health.level(row.steps)
+        shared = {"depth": row.depth, "level": level}
+        if row.fold is not None:
+            return {
+                **shared,
+                "text": row.label,
+                "shape": count_text(len(row.steps), "step"),
+                "status": ("finite", "handled", "Inf", "NaN")[level],
+                "open": row.fold in self._listing.opened,
+            }
+        if level > Level.HANDLED and number not in self._tallies:
+            self._tallies[number] = tally(steps[number].outputs, _MOST_COUNTED)
+        return {
+            **_step_row(steps[number]),
+            **shared,
+            "step": number,
+            "status": "handled" if level == Level.HANDLED else self._tallies.get(number, ""),
+            "onPath": number in on_path,
+        }
+
+
+def _step_row(step: Step) -> Json:
+    """In a model or a gradient, one expression stands for many ops, so the op is named too."""
+    text = abridge(step.source, _LONGEST_SOURCE) or step.op
+    op = step.op.strip("_")
+    if step.phase == "backward":
+        op = f"∇ {op}"
+    elif step.name.startswith("numpy.") or _is_spelt(step, op, text):
+        op = ""
+    elif step.module:
+        op = f"{module_text(module_path(step.module)[-1])} {op}"
+    return {
+        "line": step.line,
+        "text": text,
+        "op": op,
+        "title": " · ".join(filter(None, [step.location.title, module_text(step.module), text])),
+        "shape": "×".join(map(str, step.outputs[0].shape)) if step.outputs else "",
+    }
+
+
+def _is_spelt(step: Step, op: str, text: str) -> bool:
+    symbol = notation_of(step).symbol
+    return op in re.findall(r"\w+", text) or bool(symbol and symbol in text and not step.module)

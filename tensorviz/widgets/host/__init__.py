@@ -1,0 +1,1 @@
+"""What ties a widget to the notebook: its base class, its lifetime and interrupts."""

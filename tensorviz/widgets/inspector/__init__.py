@@ -1,0 +1,1 @@
+"""The inspector: one tensor, a comparison, or a table of tensors."""

@@ -1,0 +1,1 @@
+"""Drawing that all widgets share: cells, grids, figures and the message format."""
