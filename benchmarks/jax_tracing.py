@@ -27,14 +27,14 @@ def coverage() -> tuple[list[str], list[str]]:
     return known, [name for name in names if name not in known]
 
 
-def decay(size: int, turns: int) -> Callable[[], Any]:
+def decay(size: int, iterations: int) -> Callable[[], Any]:
     rates = jnp.linspace(1, 4, size)
 
     def step(amount: Any, _: None) -> tuple[Any, Any]:
         amount = amount - 0.1 * rates * jnp.tanh(amount)
         return amount, amount.sum()
 
-    return lambda: jax.lax.scan(step, jnp.ones(size), length=turns)
+    return lambda: jax.lax.scan(step, jnp.ones(size), length=iterations)
 
 
 def eager(size: int) -> Callable[[], Any]:
@@ -94,8 +94,8 @@ def debug_nans(run: Callable[[], Any]) -> Any:
 def main() -> None:
     heading("tv.trace(f).origin(), against jax_debug_nans with disable_jit")
     programs = {
-        "scan, 200 turns of 16": partial(decay, 16, 200),
-        "scan, 50 turns of 262144": partial(decay, 2**18, 50),
+        "scan, 200 iterations of 16": partial(decay, 16, 200),
+        "scan, 50 iterations of 262144": partial(decay, 2**18, 50),
         "eager, 16 x 16": partial(eager, 16),
         "eager, 512 x 512": partial(eager, 512),
         "eager indexing and jax.nn, 16 x 16": partial(library, 16),

@@ -8,7 +8,7 @@ import numpy as np
 import tensorviz as tv
 from benchmarks.harness import heading, measure, report
 
-# The side of the matrices, the turns, and the target if there is one.
+# The side of the matrices, the iterations, and the target if there is one.
 TRAINING = [
     (512, 10, 1.5),
     (512, 50, 1.5),
@@ -19,8 +19,8 @@ TRAINING = [
 ]
 
 
-def train(x, y, w1, w2, turns):
-    for _ in range(turns):
+def train(x, y, w1, w2, iterations):
+    for _ in range(iterations):
         hidden = np.tanh(x @ w1)
         error = hidden @ w2 - y
         loss = (error * error).mean()
@@ -38,17 +38,17 @@ def relax(side):
     return u
 
 
-def swing(turns):
+def swing(iterations):
     x, v = 1.0, 0.0
-    for _ in range(turns):
+    for _ in range(iterations):
         v -= (x + 0.1 * v) * 0.01
         x += v * 0.01
     return x
 
 
-def decay(turns):
+def decay(iterations):
     x = np.log(np.array([2.0, -1.0]))
-    for _ in range(turns):
+    for _ in range(iterations):
         x = x * 0.5
     return x
 
@@ -69,11 +69,11 @@ def cost(program, *args):
 
 def main():
     heading("Training a two-layer net: traced time over plain time")
-    for side, turns, target in TRAINING:
+    for side, iterations, target in TRAINING:
         data = np.random.default_rng(0).normal(size=(4, side, side)) / side**0.5
-        ratio = cost(train, *data, turns)
+        ratio = cost(train, *data, iterations)
         verdict = f"at most {target}x {'met' if ratio <= target else 'MISSED'}" if target else ""
-        report(f"{side} x {side}, {turns} turns", f"{ratio:6.2f}x  {verdict}")
+        report(f"{side} x {side}, {iterations} iterations", f"{ratio:6.2f}x  {verdict}")
 
     heading("Python loops: traced time over plain time")
     report("over the elements of 40 x 40", f"{cost(relax, 40):6.0f}x")

@@ -86,4 +86,16 @@ def _show(obj: object) -> None:
     show(obj, name=None)
 
 
-UPCALLS.show = _show
+def _save_trace(trace: "Trace", path: object) -> None:
+    from tensorviz.saving import save
+
+    save(trace, path)
+
+
+def _reduce_trace(trace: "Trace") -> tuple[Any, ...]:
+    from tensorviz.files.traces.archive import reduce_trace
+
+    return reduce_trace(trace)
+
+
+UPCALLS.show, UPCALLS.save_trace, UPCALLS.reduce_trace = _show, _save_trace, _reduce_trace

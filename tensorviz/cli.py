@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import contextlib
 import importlib.resources
 import importlib.util
 import os
@@ -10,13 +11,12 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 
 from tensorviz.core.errors import BadValueError, MissingPackageError, TensorvizError
 from tensorviz.core.jit import postpone
-from tensorviz.core.terminal import report
 
 __all__ = ["main"]
 
@@ -49,7 +49,9 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--no-browser", action="store_true", help="only print the address")
     demo.set_defaults(command=_demo)
 
-    show = commands.add_parser("show", help="list the tensors in a file, or compare two files")
+    show = commands.add_parser(
+        "show", help="list a file's tensors, compare two files, or give a saved trace's verdict"
+    )
     show.add_argument("file", metavar="FILE")
     show.add_argument("other", nargs="?", metavar="REFERENCE", help="compare with this file")
     show.add_argument("--json", action="store_true", help="print JSON")
@@ -63,11 +65,15 @@ def _parser() -> argparse.ArgumentParser:
     show.set_defaults(command=_show)
 
     trace = commands.add_parser(
-        "trace", help="run a script, and exit with 1 if it leaves a NaN or Inf"
+        "trace", help="run a script, and exit with 1 if it ends with a NaN or Inf"
     )
     trace.add_argument("--memory", type=float, metavar="BYTES", help="what the trace may hold")
     trace.add_argument(
         "--include", action="append", default=[], metavar="PACKAGE", help="trace inside it"
+    )
+    trace.add_argument("--save", metavar="PATH", help="write the trace, as .tvtrace or .html")
+    trace.add_argument(
+        "--json", action="store_true", help="print JSON, and send the script's output to stderr"
     )
     trace.add_argument("script", metavar="SCRIPT.py")
     trace.add_argument("args", nargs=argparse.REMAINDER, metavar="ARGS")
@@ -124,6 +130,7 @@ def _show(options: argparse.Namespace) -> int:
 
 
 def _trace(options: argparse.Namespace) -> int:
+    from tensorviz.listing import report_trace
     from tensorviz.tracing.run import DEFAULT_MEMORY, Run
 
     file = os.path.abspath(options.script)
@@ -131,6 +138,7 @@ def _trace(options: argparse.Namespace) -> int:
         source = Path(file).read_bytes()
     except OSError as error:
         raise BadValueError(f"Cannot read {options.script}: {error.strerror}.") from None
+    target = options.save is not None and _writable(options.save)
     script = sys.modules["__main__"] = ModuleType("__main__")
     script.__file__ = file
     sys.argv = [options.script, *options.args]
@@ -140,14 +148,45 @@ def _trace(options: argparse.Namespace) -> int:
     )
     postpone()
     status, trace = 0, None
-    try:
-        trace = run.execute(ast.parse(source, file), file, vars(script), result=False)
-    except BaseException as error:
-        trace, status = getattr(error, "tensorviz_trace", None), _ending(error, file)
+    with _output_to_stderr() if options.json else contextlib.nullcontext():
+        try:
+            trace = run.execute(ast.parse(source, file), file, vars(script), result=False)
+        except BaseException as error:
+            trace, status = getattr(error, "tensorviz_trace", None), _ending(error, file)
     if trace is None:
         return status
-    report(str(trace))
+    report_trace(trace, options.json)
+    if target:
+        trace.save(target)
     return status or _FOUND * bool(trace.origins())
+
+
+def _writable(path: str) -> Path:
+    """Refuse now, and not after a long run. The script may change the working directory."""
+    from tensorviz.saving import target_of
+
+    target = target_of(path).absolute()
+    try:
+        if target.is_dir():
+            raise BadValueError(f"Cannot write {path}: it is a folder.")
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as error:
+        raise BadValueError(f"Cannot write {path}: {error.strerror}.") from None
+    return target
+
+
+@contextlib.contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """Redirect the descriptor, so that C code and child processes leave the JSON alone too."""
+    stream, saved = sys.stdout, os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout = stream
+        stream.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def _ending(error: BaseException, file: str) -> int:

@@ -1,4 +1,4 @@
-"""`tensorviz show`: a file's tensors, or two files' differences, as text or JSON."""
+"""`tensorviz show`: a file's tensors, two files' differences or a verdict, as text or JSON."""
 
 import argparse
 import functools
@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorviz.core.errors import BadValueError
 from tensorviz.core.sources.tree import leaves
@@ -18,7 +18,13 @@ from tensorviz.files.disk import BadFileError
 from tensorviz.files.loading import load
 from tensorviz.widgets.inspector.collection import BAD_KINDS, Collection, TensorRow
 
-__all__ = ["show_files"]
+if TYPE_CHECKING:
+    from tensorviz.tracing.analysis.trace import Trace
+    from tensorviz.tracing.model import Origin
+
+__all__ = ["report_trace", "show_files"]
+
+_ORIGIN = "kind op file line source phase module index cause hint spoils exact doubts".split()  # noqa: SIM905
 
 _COUNTS = ("size", "nan", "posinf", "neginf", "zeros")
 _STATISTICS = ("min", "max", "mean", "std")
@@ -33,20 +39,49 @@ def show_files(options: argparse.Namespace) -> bool:
         return _show_one(options)
     if options.fail_on_nan or options.fail_on_inf:
         raise BadValueError("Cannot check for NaN or Inf while comparing. Check each file alone.")
-    a, b = (_tensors(path, options.dtype) for path in (options.file, options.other))
+    a, b = (_tensors(load(path, options.dtype)) for path in (options.file, options.other))
     found = compare(a, b, options.rtol, options.atol, options.limit)
     report(_json(_of_comparisons(found)) if options.json else str(found))
     return bool(options.fail_on_difference and not found.equal)
 
 
-def _tensors(path: str, dtype: str | None) -> Mapping[str, Any]:
-    loaded = load(path, dtype)
+def _tensors(loaded: Any) -> Mapping[str, Any]:
+    if _is_trace(loaded):
+        raise BadValueError("Cannot compare a trace with another file. Show each alone.")
     contents = loaded.weights if callable(loaded) else loaded
     return contents if isinstance(contents, Mapping) else {"tensor": contents}
 
 
+def report_trace(trace: "Trace", as_json: bool) -> None:
+    """Print a trace's verdict."""
+    if not as_json:
+        return report(str(trace))
+    origins = [_of_origin(origin) for origin in trace.origins()]
+    facts = {"ops": len(trace.steps), "error": trace.error or None, "notes": trace.notes}
+    report(_json({"verdict": str(trace), "origins": origins, **facts}))
+
+
+def _is_trace(loaded: object) -> bool:
+    """Importing `Trace` to ask would slow down the listing of every other file."""
+    return hasattr(type(loaded), "origins")
+
+
+def _of_origin(origin: "Origin") -> dict[str, Any]:
+    return {
+        **{name: getattr(origin, name) for name in _ORIGIN},
+        "operands": [str(x) if isinstance(x, complex) else _number(x) for x in origin.operands],
+        "root": origin.root and _of_origin(origin.root),
+    }
+
+
 def _show_one(options: argparse.Namespace) -> bool:
-    contents = _tensors(options.file, options.dtype)
+    if _is_trace(loaded := load(options.file, options.dtype)):
+        report_trace(loaded, options.json)
+        kinds = {each.kind for origin in loaded.origins() for each in (origin, origin.root) if each}
+        return bool(
+            (options.fail_on_nan and "nan" in kinds) or (options.fail_on_inf and "inf" in kinds)
+        )
+    contents = _tensors(loaded)
     if not leaves(contents):
         raise BadFileError(options.file, "it holds no tensor")
     table = Collection(contents, name=Path(options.file).name)
@@ -57,7 +92,7 @@ def _show_one(options: argparse.Namespace) -> bool:
     if options.fail_on_inf and any(found.count("inf") for found in summaries):
         return True
     if unread := [row for row in table.rows if row.is_unreadable]:
-        # A clean bill of health must cover every tensor.
+        # Exit status 0 must mean that every tensor was checked.
         raise BadFileError(
             options.file, f"{len(unread)} of its tensors went unchecked, first {unread[0].path}"
         )

@@ -29,7 +29,7 @@ def test_a_cell_keeps_its_variables_and_result(shell, capsys):
     result = shell.run_cell(cell, store_history=True).result
     assert result[0] == 6
     assert {name for name in set(shell.user_ns) - before if name[0] != "_"} == {"x", "y", "t"}
-    assert [step.place.title for step in shell.user_ns["t"].steps][:3] == [
+    assert [step.location.title for step in shell.user_ns["t"].steps][:3] == [
         "Cell [3], line 3",
         "Cell [2], line 2",
         "Cell [3], line 4",

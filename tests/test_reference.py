@@ -12,7 +12,7 @@ import pytest
 import tensorviz as tv
 from tensorviz import cli, magics
 from tensorviz.tracing.model.steps import Step
-from tensorviz.widgets.explainer.presenter import OPTIONS
+from tensorviz.widgets.explain import OPTIONS
 
 PAGE = (Path(__file__).parents[1] / "docs" / "api.md").read_text("utf-8")
 MODULES = {"tv": tv, "validators": tv.validators, "fillers": tv.fillers, "ops": tv.ops}

@@ -21,5 +21,12 @@ class NotKeptError(TensorvizError, LookupError):
     """A trace no longer holds the values that were asked for."""
 
 
+class MissingRuleError(NotKeptError):
+    """A loaded trace cannot be followed through an op, because its rule needs something else."""
+
+    def __init__(self, op: str, need: str = "") -> None:
+        super().__init__(f"Cannot follow elements through {op}: that needs {need}." if need else op)
+
+
 class MissingPackageError(TensorvizError, ImportError):
     """Something needs a package that is not installed."""

@@ -34,7 +34,7 @@ Result = TypeVar("Result")
 
 
 def once(set_up: Callable[[], Result]) -> Callable[[], Result]:
-    """Run a set-up at its first call, alone: numba's imports are circular, and break if raced."""
+    """Run a set-up once, under a lock: numba's imports are circular, and break in a race."""
     remembered = functools.cache(set_up)
 
     def call() -> Result:
@@ -82,7 +82,7 @@ def worth_compiling(size: int) -> bool:
 
 
 def postpone() -> None:
-    """In a process that will soon end, start numba only after work enough to have repaid it."""
+    """In a short-lived process, start numba only once the work so far would have paid for it."""
     _backlog.limit = _WORTH_STARTING
 
 

@@ -55,7 +55,7 @@ def scan_floats(values: Any, bits: Any, infinity: Any, scale: float, extremes: A
         run = range(np.uintp(start), np.uintp(min(start + _RUN, bits.size)))
         length = min(_RUN, bits.size - start)
         if after_zeros:
-            # Zeros come in long stretches, in which nothing but the counts can change.
+            # Zeros come in long runs, which change only the counts.
             seen = Int(0)
             for i in run:
                 seen = Int(seen | bits[i])
@@ -161,7 +161,7 @@ def find_bits(bits: Any, keep: Any, least: Any, span: Any, out: Any) -> int:
         for i in run:
             nearest = min(nearest, Unsigned(Unsigned(bits[i] & keep) - least))
         if nearest <= span:
-            # Marking vectorises, and then eight marks can be passed over at a time.
+            # Marking vectorises, and the marks can then be skipped eight at a time.
             prefetch(np.intp(bits.ctypes.data) + (start + _RUN) * bits.itemsize, 4 * _RUN)
             for word in range(words.size):  # A slice would take longer to compile.
                 words[word] = 0
@@ -248,7 +248,7 @@ def compare_floats(a: Any, b: Any, rtol: float, atol: float, differs: Any) -> An
         run = range(np.uintp(start), np.uintp(min(start + _RUN, a.size)))
         ceiling = min(absolute, 1e308)
         if quiet or start % (8 * _RUN) == 0:
-            # Most runs hold no mismatch and set no record, which is far quicker to rule out.
+            # Most runs have no mismatch and no new maximum, which is far quicker to rule out.
             slope, calm = min(relative, 1e308), zero
             for i in run:
                 size = abs(np.float64(b[i]))
@@ -259,7 +259,7 @@ def compare_floats(a: Any, b: Any, rtol: float, atol: float, differs: Any) -> An
                 for i in run:
                     differs[i] = False
                 continue
-        # Nor do most of the others set a record, which can be told without dividing.
+        # Most of the others have no new maximum either, which can be checked without dividing.
         is_record = has_lone_nan = False
         worst_error = np.inf if worst == _WORST else np.int64(worst).view(np.float64)
         for i in run:

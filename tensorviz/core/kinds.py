@@ -50,7 +50,7 @@ WORDS: dict[Kind, str] = {
     "zero": "zero",
     "masked": "masked",
 }
-_TESTS: dict[Kind, Callable[[Array], Any]] = {
+_TESTS: dict[str, Callable[[Array], Any]] = {
     "nonfinite": lambda values: ~np.isfinite(values),
     "nan": np.isnan,
     "inf": np.isinf,
@@ -76,7 +76,7 @@ def unmask(array: Array) -> tuple[Array, Array | None]:
     return np.asarray(array), None if mask is np.ma.nomask else np.asarray(mask)
 
 
-def mask_of(array: Array, kind: Kind) -> Array:
+def mask_of(array: Array, kind: str) -> Array:
     """Mark the elements of a kind. A masked element is of no other kind."""
     data, missing = unmask(array)
     if kind == "masked":
@@ -103,7 +103,7 @@ def flags_of(array: Array) -> Array:
 
 
 @functools.cache
-def bit_test(dtype: np.dtype[Any], kind: Kind) -> tuple[Any, ...] | None:
+def bit_test(dtype: np.dtype[Any], kind: str) -> tuple[Any, ...] | None:
     """Give unsigned `keep, least, span` such that `(bits & keep) - least <= span` marks a kind.
 
     None means that the dtype has no such test.

@@ -60,5 +60,5 @@ def imap(
 
 @functools.lru_cache(maxsize=1)
 def _executor(pid: int, cpus: frozenset[int]) -> ThreadPoolExecutor:
-    """Threads do not survive a fork and keep the affinity they were born with, hence the key."""
+    """Threads do not survive a fork, and keep their first CPU affinity, so both are in the key."""
     return ThreadPoolExecutor(len(cpus), "tensorviz", setattr, (_this_thread, "is_worker", True))

@@ -44,7 +44,7 @@ def listening(listener: Advance) -> Iterator[None]:
 
 
 def in_background() -> bool:
-    """Tell whether this is a thread whose scans nobody waits for, so that they should give way."""
+    """Tell whether this thread scans in the background, and so should have a low priority."""
     return threading.current_thread().name == BACKGROUND
 
 
@@ -96,7 +96,8 @@ class _Bar:
 
     def close(self) -> None:
         if self._shown is not None:
-            self._shown.n = self._total  # Or a notebook keeps the bar, as that of failed work.
+            # Otherwise a notebook keeps the bar, as it does for failed work.
+            self._shown.n = self._total
             self._shown.close()
 
 

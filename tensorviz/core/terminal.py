@@ -12,7 +12,7 @@ _IN_ASCII = str.maketrans("·×−–▁▂▃▄▅▆▇█", "|x--_.-=+*#@") 
 
 def write(text: str) -> None:
     """Print text in any encoding, such as that of a pipe on Windows, and with no control codes."""
-    # A name in a file must not get to drive the terminal.
+    # Control codes in a file's names must not reach the terminal.
     text = "\n".join(map(_printable, text.split("\n")))
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     try:

@@ -12,6 +12,7 @@ __all__ = ["UPCALLS"]
 class _Upcalls:
     show: Callable[[Any], None]
     save_trace: Callable[[Any, Any], None]
+    reduce_trace: Callable[[Any], tuple[Any, ...]]
 
 
 UPCALLS = _Upcalls()

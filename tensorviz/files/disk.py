@@ -49,7 +49,7 @@ class File:
 
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:
-        """Vouch for what is read inside. A change explains any error, so it is reported instead."""
+        """Check that the file is unchanged, before and after. That error replaces any other."""
         self._check()
         try:
             with blaming(self.path):
@@ -89,7 +89,7 @@ class File:
 
 @contextlib.contextmanager
 def blaming(path: Path, cause: str = "it is damaged or truncated") -> Iterator[None]:
-    """Name the file in any error. Parsers raise all manner of types when bytes are wrong."""
+    """Name the file in any error. Parsers raise many types when bytes are wrong."""
     try:
         yield
     except TensorvizError:

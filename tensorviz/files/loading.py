@@ -17,13 +17,15 @@ from tensorviz.files.torch import open_checkpoint
 
 __all__ = ["load"]
 
-_FORMATS = ".npy, .npz, .safetensors or its index, PyTorch checkpoints, HDF5, zarr and .tflite"
+_FORMATS = (
+    ".npy, .npz, .safetensors or its index, PyTorch checkpoints, HDF5, zarr, .tflite and .tvtrace"
+)
 _OLD_TORCH_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 # What a folder is searched for, in this order.
 _CHECKPOINTS = (".safetensors.index.json", ".safetensors", ".bin.index.json", "pytorch_model.bin")
 _MISTAKES = {
     b"version https://git-lfs": "it is a Git LFS pointer. Fetch the data with: git lfs pull",
-    b"<!doctype html": "it is a web page, so its download went wrong",
+    b"<!doctype html": "it is a web page. Open it in a browser, or else its download went wrong",
     b"<html": "it is a web page, so its download went wrong",
     b"\x1f\x8b": "it is packed with gzip. Unpack it first",
     b"gguf": f"GGUF is not supported. The formats are {_FORMATS}",
@@ -37,14 +39,15 @@ def load(path: str | os.PathLike[str], dtype: Any = None) -> Any:
     Parameters
     ----------
     path
-        A `.npy`, `.npz`, `.safetensors`, PyTorch, HDF5, zarr or `.tflite` file, the index of a
-        sharded checkpoint, or a model's folder. The contents decide the format.
+        A `.npy`, `.npz`, `.safetensors`, PyTorch, HDF5, zarr, `.tflite` or `.tvtrace` file, the
+        index of a sharded checkpoint, or a model's folder. The contents decide the format.
     dtype
         The type of elements that NumPy saved as anonymous bytes, such as "bfloat16".
 
     Returns
     -------
     A tensor that is read when it is used, or a mapping of them. For `.tflite`, a callable model.
+    For `.tvtrace`, the `Trace` that was saved.
 
     Examples
     --------
@@ -120,6 +123,10 @@ def _open(file: File, raw: np.dtype[Any] | None) -> Any:
 
 def _open_zip(file: File, raw: np.dtype[Any] | None) -> Any:
     entries = zips.entries(file)
+    if "tvtrace.json" in entries or file.path.suffix.lower() == ".tvtrace":
+        from tensorviz.files.traces.archive import open_trace
+
+        return open_trace(file, entries)
     if any(name.partition("/")[2] == "data.pkl" for name in entries):
         return open_checkpoint(file, entries)
     if any(marker in entries for marker in zarr.MARKERS):

@@ -90,7 +90,7 @@ def _parse(major: int, text: bytes) -> tuple[Any, bool, np.dtype[Any]]:
     read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
     # NumPy saves float8_e5m2 as "<f1", and then cannot read that.
     readable = text.replace(b"'<f1'", b"'|V1'")
-    with quietly():  # It grumbles about files from Python 2.
+    with quietly():  # It warns about files from Python 2.
         shape, fortran, dtype = read(io.BytesIO(readable), max_header_size=_LONGEST_HEADER)
     if readable != text and not dtype.names:
         dtype = dtype_named("float8_e5m2")

@@ -45,7 +45,7 @@ class _Unknown(Pickled):
         raise CallError(type(self).__name__)
 
     def value(self) -> Any:
-        # Whatever it holds stays in sight, because that may be a tensor.
+        # Keep its contents visible, because they may be tensors.
         if len(self.args) == 1 and self.state is None:  # A subclass of str or the like.
             return self.args[0]
         if self.args:

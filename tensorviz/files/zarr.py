@@ -38,7 +38,7 @@ def open_zarr(path: Path) -> FileTensor | Archive:
             )
         try:
             node = zarr.open(store, path=name, mode="r")
-        except Exception as error:  # Bad metadata raises all manner of types.
+        except Exception as error:  # Bad metadata raises many types.
             members[name] = Unreadable(f"damaged or unsupported metadata ({error!s:.200})")
             return
         if isinstance(node, zarr.Array):

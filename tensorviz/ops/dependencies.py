@@ -50,6 +50,8 @@ def relate(call: Call, output: int = 0) -> Wiring | None:
         if op.relate is None:
             return _declared(site, op.sources) if op.sources and output == 0 else None
         wiring: Wiring | None = op.relate(site, *call.args, **call.kwargs)
+    except OSError:  # A saved trace's file could not be read.
+        raise
     except (TypeError, ValueError, IndexError):
         # The op itself took these arguments, so they are of a form that the rule does not know.
         return None
@@ -83,7 +85,7 @@ def is_generous(name: str) -> bool:
 def picks(name: str) -> bool:
     """Tell whether an Inf result of this op can only have come from a source equal to it.
 
-    A NaN gets through a maximum from any source, but `max(-inf, inf)` owes nothing to `-inf`.
+    A NaN gets through a maximum from any source, but `max(-inf, inf)` ignores the `-inf`.
     """
     return meaning(name) in _PICKING
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tensorviz.core.kinds import mask_of
 from tensorviz.ops.call import Indices, Mask
 
 __all__ = ["Held"]
@@ -29,4 +30,4 @@ class Held:
 
     def where(self, kind: str) -> Mask:
         """Mark the elements that are `"nan"` or `"inf"`."""
-        return np.asarray((np.isnan if kind == "nan" else np.isinf)(self._values))
+        return mask_of(self._values, kind)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorviz.ops.arguments import leaves, loaded
 from tensorviz.ops.call import Call, Mask, Operand
 from tensorviz.ops.families import Composed, Elementwise, Family, Movement, Shape
 from tensorviz.ops.held import Held
 from tensorviz.ops.wiring import Part, Wiring
 
-__all__ = ["Site", "Unsure", "leaves"]
+__all__ = ["Site", "Unsure"]
 
 
 class Unsure(ValueError):
@@ -50,18 +51,7 @@ class Site:
 
     def value(self, argument: Any) -> Any:
         """Return an argument as it was passed, with every operand in it loaded."""
-        if isinstance(argument, Operand):
-            values = self.call.inputs[argument.position].load()
-            return values if values.ndim else values[()]
-        if isinstance(argument, tuple):
-            return tuple([self.value(item) for item in argument])
-        if isinstance(argument, list):
-            return [self.value(item) for item in argument]
-        if isinstance(argument, slice):
-            return slice(*self.value((argument.start, argument.stop, argument.step)))
-        if isinstance(argument, dict):
-            return {name: self.value(item) for name, item in argument.items()}
-        return argument
+        return loaded(argument, self.call.inputs)
 
     def array(self, argument: Any) -> NDArray[Any]:
         """Return the values of an argument as an array."""
@@ -114,15 +104,6 @@ class Site:
     def _movement(self, move: Callable[..., Any], arguments: Sequence[Any]) -> Movement:
         shapes = [self.shape_of(array) for array in _arrays(arguments)]
         return Movement(shapes, lambda *positions: move(*_refill(arguments, iter(positions))))
-
-
-def leaves(argument: Any) -> Iterator[Any]:
-    """Yield everything in an argument that is not a list, a tuple or a dict."""
-    if isinstance(argument, list | tuple | dict):
-        for item in argument.values() if isinstance(argument, dict) else argument:
-            yield from leaves(item)
-    else:
-        yield argument
 
 
 def _holds_operands(argument: Any) -> bool:

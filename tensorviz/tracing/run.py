@@ -14,21 +14,20 @@ from typing import Any
 
 from tensorviz.core.errors import BadTypeError, BadValueError, TensorvizError
 from tensorviz.core.sources.tree import leaves
-from tensorviz.core.stats.checks import any_of
 from tensorviz.core.tensor.validators import Validator
 from tensorviz.tracing.analysis.trace import Trace
+from tensorviz.tracing.backends import BACKENDS
 from tensorviz.tracing.backends.numpy.fast_path import FastDispatcher
-from tensorviz.tracing.instrument.hooks import HOOKS, OpInfo
-from tensorviz.tracing.instrument.patcher import Instrumenter
+from tensorviz.tracing.instrument.hooks import HOOKS
 from tensorviz.tracing.instrument.recompile import compile_module
 from tensorviz.tracing.instrument.type_kinds import KIND, Kind
-from tensorviz.tracing.model.lazy_steps import step_of
+from tensorviz.tracing.model.lazy_steps import OpInfo
 from tensorviz.tracing.model.location import Location, UserCode, location_of
 from tensorviz.tracing.model.steps import Step
 from tensorviz.tracing.model.values import Value
-from tensorviz.tracing.record.backend import RECORDERS
+from tensorviz.tracing.record.backend import Unsupported
 from tensorviz.tracing.record.operands import Operands
-from tensorviz.tracing.record.recorder import Recorder
+from tensorviz.tracing.record.recorder import Recorder, reporting_to
 
 __all__ = ["DEFAULT_MEMORY", "Run", "trace"]
 
@@ -85,7 +84,7 @@ def trace(
 
 
 def _refuse_clashes(fn: Any, args: Sequence[Any], **given: bool) -> None:
-    """An option that we took would silently be missing from the function's own call."""
+    """Refuse an option that `fn` takes too, since `fn` would silently not get it."""
     if any(given.values()) and type(fn) in (FunctionType, MethodType):
         free = list(inspect.signature(fn).parameters)[len(args) :]
         for name in (name for name in free if given.get(name)):
@@ -111,8 +110,11 @@ class Run:
             if not isinstance(check, Validator):
                 raise BadTypeError(f"validators= takes those of tv.validators, not {check!r}.")
         self.user_code = UserCode(include)
-        self._instrumenter = Instrumenter(self.user_code)
-        self._recorder = Recorder(int(min(memory, sys.maxsize)), checks, self._instrumenter)
+        entries = (Run.call.__code__, Run.execute.__code__)
+        self._recorder = Recorder(
+            int(min(memory, sys.maxsize)), BACKENDS, checks, self.user_code, entries
+        )
+        self._instrumenter = self._recorder.instrumenter
         self._listener = FastDispatcher(self._recorder)
 
     def call(
@@ -122,7 +124,7 @@ class Run:
         kwargs: dict[str, Any],
         location: Location,
     ) -> Trace:
-        """Trace a call. `place` is where the user asked for it."""
+        """Trace a call. `location` is where the user asked for it."""
         __tracebackhide__ = True
         code = fn.__code__ if type(fn) is FunctionType else None
         names = [*(code.co_varnames[: code.co_argcount] if code else ()), *[""] * len(args)]
@@ -132,6 +134,7 @@ class Run:
         ]
         with self._recording(location):
             self._instrumenter.discover([*given, *kwargs.items(), ("self", fn)], older=True)
+            self._refuse_unsupported([*self._instrumenter.traced, fn], {})
             info, operands = OpInfo(location, keywords=list(kwargs)), (*args, *kwargs.values())
             pending, _ = self._listener.call(info, fn, operands)
             result = HOOKS.done(pending, fn(*args, **kwargs))
@@ -163,6 +166,7 @@ class Run:
                 self._instrumenter.discover(
                     self._instrumenter.named_in(code, namespace), older=True
                 )
+            self._refuse_unsupported(codes, namespace)
             for code in codes:
                 value = eval(code, namespace)
             return self._finish(value, location)
@@ -171,11 +175,10 @@ class Run:
     def _recording(self, location: Location) -> Iterator[None]:
         with self._recorder.exits as exits:
             exits.callback(self._instrumenter.restore)
-            exits.callback(setattr, HOOKS, "listener", HOOKS.listener)
-            HOOKS.listener = self._listener
-            for package, recorder in RECORDERS.items():
+            exits.enter_context(reporting_to(self._recorder, self._listener))
+            for package in BACKENDS:
                 if package in sys.modules:
-                    self._listener.framework(recorder)
+                    self._recorder.backend(package)
             try:
                 yield
             except BaseException as error:
@@ -192,6 +195,14 @@ class Run:
                 vars(error)["tensorviz_trace"] = self._finish(None, location, failed, reason)
                 raise
 
+    def _refuse_unsupported(self, roots: Iterable[Any], namespace: dict[str, Any]) -> None:
+        """Refuse before the user's code starts, if it mentions a framework that does not fit."""
+        for name, backend in self._recorder.backends.items():
+            if isinstance(backend, Unsupported) and name in self._instrumenter.frameworks_in(
+                roots, namespace
+            ):
+                backend.refuse()
+
     def _finish(
         self, result: Any, location: Location, failed: Step | None = None, error: str = ""
     ) -> Trace:
@@ -199,50 +210,41 @@ class Run:
         if recorder.stopped:  # The traced code caught it.
             raise recorder.stopped
         recorder.libraries.clear()
-        results = self._values(result, location)
+        results, returned = self._values(result, location)
         if not results:
             recorder.arrays.read_written(location)
-        HOOKS.listener = None
-        recorder.prune()
-        recorder.give_back()
-        recorder.arrays.copier.spare.clear()
-        for framework in self._listener.frameworks.values():
-            framework.finish()
+        with reporting_to(None):
+            recorder.finish()
         notes = list(recorder.notes)
         if inspect.isgenerator(result) or inspect.iscoroutine(result) or inspect.isasyncgen(result):
             kind = type(result).__name__
             notes.append(f"The result is a {kind}, which has yet to run. Trace code that runs it.")
-        resolve = partial(_resolve, recorder, location)
-        trace = Trace(result, recorder.history, results, resolve, notes, failed, error)
-        listener = self._listener
-        parts = [
-            recorder,
-            recorder.arrays,
-            listener,
-            listener.iteration,
-            *listener.frameworks.values(),
-        ]
-        weakref.finalize(trace, _dismantle, parts).atexit = False
+        lookup = partial(recorder.recorded, location=location)
+        trace = Trace(result, recorder.history, results, lookup, notes, failed, error)
+        trace.returned = returned
+        parts = [recorder, recorder.arrays, self._listener, *recorder.backends.values()]
+        weakref.finalize(trace, _break_cycles, parts).atexit = False
         return trace
 
-    def _values(self, nest: Any, location: Location) -> list[Value]:
-        operands = Operands(self._recorder, location)
+    def _values(self, nest: Any, location: Location) -> tuple[list[Value], list[tuple[Any, Value]]]:
+        """Give the values in a result, and the tensors that are each exactly one of them."""
+        operands, returned = Operands(self._recorder, location), []
         try:
             found = leaves(nest)
         except BadValueError as error:  # The run is over, and its result must not be lost.
             self._recorder.notes[f"The result was not searched. {error}"] = None
-            return []
+            found = []
         for _, leaf in found:
             count = len(operands.inputs)
             operands.encode(leaf)
             if len(operands.inputs) == count and KIND[type(leaf)] in (Kind.FLOAT, Kind.SEQUENCE):
                 operands.literal(leaf)
-        return operands.inputs
+            returned += [(leaf, operands.inputs[-1])] if len(operands.inputs) == count + 1 else []
+        return operands.inputs, returned
 
     def _failed(self, error: BaseException, location: Location) -> Step | None:
         """Give the op that was running, if it is the traced call or the error passed its line."""
-        running = self._recorder.running
-        step = step_of(running) if isinstance(running, tuple) else running
+        step = self._recorder.interrupted()
         frames = traceback.walk_tb(error.__traceback__)
         lines = {(frame.f_code.co_filename, line) for frame, line in frames}
         if step and (step.location is location or (step.file, step.line) in lines):
@@ -250,26 +252,7 @@ class Run:
         return None
 
 
-def _dismantle(parts: Iterable[object]) -> None:
-    """Free a dropped trace's values at once. The recorders' cycles would wait for the collector."""
+def _break_cycles(parts: Iterable[object]) -> None:
+    """Break the recorder's reference cycles, so that a dropped trace is freed at once."""
     for part in parts:
         vars(part).clear()
-
-
-def _resolve(recorder: Recorder, location: Location, nest: Any) -> list[Value]:
-    """Give, after the run, the values of the tensors that a user asks about."""
-    found = leaves(nest)
-    if type(nest) is int or (type(nest) is tuple and all(type(entry) is int for entry in nest)):
-        raise BadTypeError(f"The first argument is a tensor. For an element, pass index={nest}.")
-    if not found:
-        raise BadTypeError(f"Cannot follow a {type(nest).__name__} back: it holds no tensor.")
-    values: list[Value] = []
-    for _, leaf in found:
-        if value := recorder.recorded(leaf, location):
-            values.append(value)
-        elif any_of(leaf, "nonfinite"):
-            raise BadValueError(
-                "The trace never saw this tensor. Pass one that the traced code made or used, "
-                "with index= for an element of it."
-            )
-    return values

@@ -1,4 +1,4 @@
-"""`show` and `plot`, and the table that says which presenter takes which object."""
+"""`show` and `plot`, which choose the presenter and the widget for an object."""
 
 import contextlib
 import os

@@ -37,7 +37,7 @@ def softmax(z):
     total = e.sum(1, keepdims=True)
     return e / total
 
-for turn in range(260):
+for iteration in range(260):
     z = x @ w
     p = softmax(z + mask)
     g = x.T @ (p - y)

@@ -51,7 +51,7 @@ def test_the_first_calls_may_come_from_many_threads():
     code = """
 import numpy as np, tensorviz as tv
 from concurrent.futures import ThreadPoolExecutor
-tv.core.compiling._WORTH_STARTING = 0
+tv.core.jit._WORTH_STARTING = 0
 jobs = [tv.summary, tv.fillers.Uniform().fill, lambda x: tv.Tensor(x).apply(lambda v: v + 1)]
 with ThreadPoolExecutor(6) as threads:
     list(threads.map(lambda job: job(np.zeros(2**21, np.float32)), jobs * 2))
@@ -116,7 +116,7 @@ import os, torch
 torch.set_num_threads(3)
 before = torch.__config__.parallel_info(), dict(os.environ)
 import tensorviz as tv
-tv.core.compiling.start_numba()
+tv.core.jit.start_numba()
 assert tv.summary(torch.ones({SHAPE})).mean == 1
 assert (torch.__config__.parallel_info(), dict(os.environ)) == before
 """

@@ -87,9 +87,9 @@ def check(trace, run, xp, seed, convert=np.asarray):
         if origin is not None:
             assert (origin.line - 2, *origin.index) in true, (index, origin)
             assert origin.exact, origin
-    spoiled = {}
+    affected = {}
     for (k, *_), reached in reach.items():
-        spoiled[k + 2] = spoiled.get(k + 2, False) | reached
-    counts = {line: reached.sum() for line, reached in spoiled.items() if reached.any()}
+        affected[k + 2] = affected.get(k + 2, False) | reached
+    counts = {line: reached.sum() for line, reached in affected.items() if reached.any()}
     assert {origin.line: origin.spoils for origin in traced.origins()} == counts
     return int(np.logical_or.reduce(list(reach.values())).sum())

@@ -42,12 +42,12 @@ def softmax(z):
     return e / total
 
 
-def diverging(turns=60):
-    """A masked softmax that overflows in turn 45, when z[1, 1] reaches 90."""
+def diverging(iterations=60):
+    """A masked softmax that overflows in iteration 45, when z[1, 1] reaches 90."""
     z = np.zeros((2, 3), np.float32)
     rise = np.array([[0, 0, 0], [0, 2, 0]], np.float32)
     mask = np.array([0, 0, -np.inf], np.float32)
-    for _ in range(turns):
+    for _ in range(iterations):
         p = softmax(z + mask)
         z = z + rise + 0 * p
     return z
@@ -78,9 +78,9 @@ def accidental():
     return ((guess - target) ** 2).mean()
 
 
-def counting(turns):
+def counting(iterations):
     x = np.zeros(2)
-    for _ in range(turns):
+    for _ in range(iterations):
         x = x + 1
         x = x * 1
     return x

@@ -1,6 +1,6 @@
 """Tensors on a GPU. Their blocks are reduced where they are, and only results are copied.
 
-The functions that visit blocks take a `Resident` in place of an array. They work on it with the
+The functions that visit blocks take a `DeviceBlock` in place of an array. They work on it with the
 framework's own namespace, a block at a time, so that no temporary has the size of the tensor.
 """
 
@@ -88,7 +88,7 @@ class DeviceBlock:
         xp, values = self.device.xp, self.real()
         is_float = plain_dtype(self.dtype).kind in "fc"
         if kind == "zero":
-            # XLA may compare subnormals equal to zero, but bits do not lie.
+            # Test the bits, since XLA may compare subnormals equal to zero.
             return (_bits(values, xp) << 1 if is_float else values) == 0
         if kind == "masked" or not is_float:
             return xp.zeros_like(values, dtype=xp.bool)
@@ -133,7 +133,7 @@ def _bits(values: Any, xp: Any) -> Any:
 
 @dataclass(eq=False, repr=False)
 class DeviceSource(Source):
-    """A tensor on a device. `blocks` is the same tensor, but its `fetch` gives a `Resident`."""
+    """A tensor on a device. `blocks` is the same tensor, but `fetch` gives a `DeviceBlock`."""
 
     blocks: Source = field(kw_only=True)
     device: Device = field(kw_only=True)
@@ -151,7 +151,7 @@ class DeviceSource(Source):
         here = [
             s.blocks for s in sources if isinstance(s, DeviceSource) and s.device.place == place
         ]
-        if len(here) < len(sources):  # Tensors in different places meet on the host.
+        if len(here) < len(sources):  # Tensors on different devices are both copied to the host.
             yield from super()._visits(function, sources)
             return
         most = min(max(self.size // _FEWEST_BLOCKS, _SMALLEST_BLOCK), _LARGEST_BLOCK)

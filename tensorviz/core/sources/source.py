@@ -69,7 +69,7 @@ class Source:
     views: bool = False
     unrounded: tuple[tuple[int, "Source"], ...] = ()
     remote: ClassVar[bool] = False
-    """Whether work goes to its blocks, so that it must lead a `map` over several sources."""
+    """Whether functions are sent to its blocks, so that it must drive a `map` of several."""
 
     def __post_init__(self) -> None:
         check_dtype(self.dtype)
@@ -180,7 +180,7 @@ class Source:
     def _visits(
         self, function: Callable[..., Partial], sources: Sequence["Source"]
     ) -> Generator[Visit[Partial] | None, None, None]:
-        """Visit the sources in this one's blocks. None says that work goes on."""
+        """Visit the sources in this one's blocks. None is yielded while waiting."""
 
         def visit(numbered: tuple[int, Box]) -> Visit[Partial]:
             number, box = numbered

@@ -14,7 +14,7 @@ __all__ = ["bin_counts", "fractions", "sample_of"]
 
 
 def sample_of(block: Array | DeviceBlock, share: float) -> Array:
-    """Copy the finite values among a share of the elements, spread over the whole block."""
+    """Copy the finite values among a fraction of the elements, spread over the whole block."""
     count = int(block.size * share) + 1
     if isinstance(block, DeviceBlock):
         block = block.take((_spread(min(count, block.size)) * block.size).astype(np.intp))

@@ -104,7 +104,7 @@ def _robust_ends(values: Array, least: Number, most: Number) -> tuple[Number, Nu
     low, high = number(values[tail]), number(values[-1 - tail])
     if low == high or _stand_for_zero(values, max(-low, high), least, most):
         return least, most
-    # An extreme that costs little contrast is better shown than clipped.
+    # Include an extreme value if that costs little contrast.
     margin = (high - low) / 4 if isinstance(low, int) else high / 4 - low / 4
     return (
         least if low - least <= margin or least == 0 else low,
@@ -113,7 +113,7 @@ def _robust_ends(values: Array, least: Number, most: Number) -> tuple[Number, Nu
 
 
 def _stand_for_zero(values: Array, reach: Number, least: Number, most: Number) -> bool:
-    """Tell whether the values up to `reach` only stand for zero, as in a saturated softmax."""
+    """Tell whether the values up to `reach` are effectively zero, as in a saturated softmax."""
     if least >= 0 and reach < _NEGLIGIBLE and 0.5 <= most <= 1:
         return True
     # Such values have no scale of their own: most are negligible even beside the largest of them.

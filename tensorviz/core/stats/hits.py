@@ -59,7 +59,7 @@ def find(
     if compiled and type(block) is np.ndarray and (test := bit_test(block.dtype, kind)):
         bits = in_memory_order(block).view(test[0].dtype)
         in_a_line = len(shape) == 1 and block.flags.c_contiguous and block.flags.aligned
-        # Listing costs more with each hit, and counting along a line is the quickest way round it.
+        # Listing gets slower with each hit, so many hits in a vector are only counted.
         offsets = _find_few(bits, test, 512 if in_a_line else 256)
         if offsets is not None:
             return Hits(len(offsets), _positions(offsets, origin, block, shape))
@@ -80,11 +80,11 @@ def hits_on_device(
 
 
 def _find_few(bits: Array, test: tuple[Any, ...], rarity: int) -> Array | None:
-    """Give the offsets of the hits, or None as soon as over one in `rarity` proves to be one."""
+    """Give the offsets of the hits, or None as soon as more than 1 in `rarity` are hits."""
     offsets = np.empty(FEW + bits.size // rarity, np.int64)
     found = start = 0
     for run in runs(bits):
-        # A glance at the start saves most of a listing that would be given up near its end.
+        # Check the start first, to avoid a long listing that would be abandoned near its end.
         if not start and run.size > 4 * _GLANCE:
             room = offsets[: _GLANCE // rarity * 2 // 3]
             if kernels.find_bits(run[:_GLANCE], *test, room) == room.size:

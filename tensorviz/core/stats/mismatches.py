@@ -1,7 +1,7 @@
 """Which elements of two blocks differ, and by how much.
 
-`compare_runs` is the definition. The kernel and the device each find the few elements that matter
-quickly, and leave the last word on those to it.
+`compare_runs` is the definition. The kernel and the device quickly find the few elements that
+matter, and `compare_runs` then decides those.
 """
 
 import math

@@ -19,7 +19,7 @@ __all__ = ["Finding", "describe"]
 _MOST_INDICES = 3
 _MOST_POSITIONS = 6
 _SMALLEST_TELLING_SLAB = 16
-"""Smaller slabs fill up by chance, so they are named only if they hold most of the hits."""
+"""Smaller slabs can be full by chance, so they are named only if they hold most of the hits."""
 
 _WHOLE = slice(None)
 

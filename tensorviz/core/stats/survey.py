@@ -45,7 +45,7 @@ class Marks:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """A tensor's summary, where each kind of special element is, and findings, gravest first."""
+    """A tensor's summary, where each kind of special element is, and findings, worst first."""
 
     summary: Summary
     locations: dict[Kind, Locations]

@@ -40,7 +40,7 @@ class Tile:
     @functools.cached_property
     def values(self) -> Array:
         """Each pixel's finite element of largest magnitude, so that no spike is averaged away."""
-        # Adding to `high` only what is negative, and only if it is not, cannot overflow.
+        # This picks `low` or `high` without a branch, and cannot overflow.
         balance = np.maximum(self.high, 0) + np.minimum(self.low, 0)
         return np.where(balance < 0, self.low, self.high)
 

@@ -134,7 +134,7 @@ def _outside_values(function: FunctionType, paths: tuple[Path, ...]) -> dict[Pat
     for name, *attributes in paths:
         scope = function.__globals__ if name in function.__globals__ else vars(builtins)
         value = cells[name].cell_contents if name in cells else scope[name]
-        # Statically, so that a property, which might give something new each time, is refused.
+        # Look it up statically, so that a property, which may change each time, is refused.
         values[name, *attributes] = functools.reduce(inspect.getattr_static, attributes, value)
     defaults = zip(code.co_varnames[1 : code.co_argcount], function.__defaults__ or (), strict=True)
     return values | {(name,): value for name, value in defaults}
@@ -190,7 +190,8 @@ def _run_compiled(
         except apply_jit.TooWideError:
             out = run_into(np.dtype(np.int64))
         return out if _python_agrees_on_dtype(function, array, out, kind) else None
-    except Exception:  # Python raises it again as the user's own, or has no such limit
+    # Python will raise it again as the user's own error, or will not hit this limit.
+    except Exception:
         return None
 
 

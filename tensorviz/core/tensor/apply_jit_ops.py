@@ -90,7 +90,7 @@ def _ring(op: Any, *args: Any) -> Any:
     safe = 2**31 if op is operator.mul else 2**61
 
     def integers(a: int, b: int) -> Any:
-        # For narrow elements LLVM can prove this test, and is then free to remove branches.
+        # For narrow elements LLVM can prove this test true, and removes the branch.
         if not (-safe <= a <= safe and -safe <= b <= safe):
             _need(abs(op(np.float64(a), np.float64(b))) < _LARGEST)
         return op(np.int64(a), np.int64(b))

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided
 
-__all__ = ["Names", "follow", "paired_axes"]
+__all__ = ["Names", "agreed", "follow", "paired_axes"]
 
 Names = tuple[str | None, ...]
 Array = np.ndarray[Any, Any]
@@ -47,14 +47,14 @@ def _with_new(names: Names, axes: Any, ndim: int) -> Names:
     return tuple(None if axis in new else next(old, None) for axis in range(ndim))
 
 
-def _agreed(ndim: int, operands: Sequence[Names]) -> Names:
-    """Align from the right, as broadcasting does."""
+def agreed(ndim: int, operands: Sequence[Names]) -> Names:
+    """Give each axis the name that the operands agree on, aligned as broadcasting does."""
     found = [{n[axis] for n in operands if len(n) >= -axis} - {None} for axis in range(-ndim, 0)]
     return tuple(names.pop() if len(names) == 1 else None for names in found)
 
 
 def _elementwise(out: Array, /, *operands: Any, **_: Any) -> Names:
-    return _agreed(out.ndim, [_names(x) for x in operands if getattr(x, "names", None)])
+    return agreed(out.ndim, [_names(x) for x in operands if getattr(x, "names", None)])
 
 
 def _same(out: Array, a: Any, /, *_: Any, **__: Any) -> Names:
@@ -62,7 +62,7 @@ def _same(out: Array, a: Any, /, *_: Any, **__: Any) -> Names:
 
 
 def _leading_axes_added(out: Array, a: Any, /, *_: Any, **__: Any) -> Names:
-    return _agreed(out.ndim, [_names(a)])
+    return agreed(out.ndim, [_names(a)])
 
 
 def _reduction(out: Array, a: Any, /, axis: Any = None, *_: Any, **__: Any) -> Names:
@@ -75,7 +75,7 @@ def _reduction_after_one(out: Array, a: Any, /, *args: Any, **kwargs: Any) -> Na
     axis = args[1] if len(args) > 1 else kwargs.get("axis")
     if kwargs.get("keepdims"):
         return _leading_axes_added(out, a)
-    return () if axis is None else _agreed(out.ndim, [_without(_names(a), axis)])
+    return () if axis is None else agreed(out.ndim, [_without(_names(a), axis)])
 
 
 def _permutation(op: str) -> Callable[..., Names]:
@@ -107,11 +107,11 @@ def _squeeze(out: Array, a: Any, /, axis: Any = None) -> Names:
 
 
 def _concatenate(out: Array, arrays: Any, /, *_: Any, **__: Any) -> Names:
-    return _agreed(out.ndim, [names for x in arrays if len(names := _names(x)) == out.ndim])
+    return agreed(out.ndim, [names for x in arrays if len(names := _names(x)) == out.ndim])
 
 
 def _stack(out: Array, arrays: Any, /, axis: int = 0, *_: Any, **__: Any) -> Names:
-    return _with_new(_agreed(out.ndim - 1, [_names(x) for x in arrays]), axis, out.ndim)
+    return _with_new(agreed(out.ndim - 1, [_names(x) for x in arrays]), axis, out.ndim)
 
 
 def _take(out: Array, a: Any, /, indices: Any, axis: Any = None, *_: Any, **__: Any) -> Names:
@@ -125,7 +125,7 @@ def _matmul(out: Array, a: Any, b: Any, /, **kwargs: Any) -> Names:
         return ()
     left, right = _names(a), _names(b)
     own = left[-2:-1] + (right[-1:] if len(right) > 1 else ())
-    return _agreed(out.ndim - len(own), [left[:-2], right[:-2]]) + own
+    return agreed(out.ndim - len(own), [left[:-2], right[:-2]]) + own
 
 
 def _tensordot(out: Array, a: Any, /, b: Any, axes: Any = 2) -> Names:
@@ -144,7 +144,7 @@ def _outer(result: Array, a: Any, /, b: Any, **_: Any) -> Names:
 
 def _diagonal(out: Array, a: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Names:
     names = _names(a)
-    return _without(names, (axis1, axis2)) + _agreed(1, [(names[axis1],), (names[axis2],)])
+    return _without(names, (axis1, axis2)) + agreed(1, [(names[axis1],), (names[axis2],)])
 
 
 def _diag(out: Array, a: Any, /, k: int = 0) -> Names:
@@ -158,7 +158,7 @@ def _einsum(out: Array, spec: Any, /, *operands: Any, **_: Any) -> Names:
     letters = inputs.replace(",", "")
     named = list(zip(letters, [name for x in operands for name in _names(x)], strict=True))
     kept = output if arrow else sorted(c for c in letters if letters.count(c) == 1)
-    return tuple(_agreed(1, [(name,) for c, name in named if c == letter])[0] for letter in kept)
+    return tuple(agreed(1, [(name,) for c, name in named if c == letter])[0] for letter in kept)
 
 
 def _index(out: Array, a: Any, key: Any, /) -> Names:

@@ -64,7 +64,7 @@ def divide(a: NDArray[Any], divisor: Any) -> NDArray[Any]:
 
 
 def _true_divide(a: NDArray[Any], b: Any) -> NDArray[Any]:
-    """Give `a / b`. Sharing it among threads makes up for the search for zeros in `b`."""
+    """Give `a / b`. Using threads makes up for the time spent searching `b` for zeros."""
     alike = type(b) is np.ndarray and b.shape == a.shape and b.flags.c_contiguous
     if not (alike and a.flags.c_contiguous):
         return np.asarray(a / b)

@@ -259,7 +259,7 @@ class _Special(_Values):
     def _require(self, x: Any) -> None:
         source = adapt(x)
         if self._suspects(source) and (found := locate(source, self._kind)).count:
-            # A tensor that the program can write to may soon change, so its mask cannot wait.
+            # The program may soon change a writable tensor, so its mask is made now.
             mask = self._valid(source) if source.volatile else source.apply(self._test)
             raise self._failure(x, mask, found, str(found))
 

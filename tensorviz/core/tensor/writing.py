@@ -59,7 +59,7 @@ def _does_not_fit(value: Any, dtype: np.dtype[Any]) -> BadValueError:
 
 @contextlib.contextmanager
 def writing(target: Any, verb: str) -> Iterator[NDArray[Any]]:
-    """Lend an array whose contents become those of a NumPy array, Tensor or PyTorch tensor."""
+    """Yield an array, and then write its contents to a NumPy array, Tensor or PyTorch tensor."""
     torch = sys.modules.get("torch")
     if torch and isinstance(target, torch.Tensor):
         with _writing_torch(torch, target, verb) as array:

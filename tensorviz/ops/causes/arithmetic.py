@@ -184,7 +184,7 @@ def in_general(e: Evidence) -> Diagnosis | None:
     if np.isinf(biggest.value):
         verb = "is NaN: it has no value for" if e.nan else "passes on"
         return e.say(f"{form} {verb} an infinite operand.", FOLLOW_INF, biggest)
-    # Without an operand near the limit, or an op known to grow, an Inf may as well be a pole.
+    # Unless an operand is near the limit or the op grows fast, the Inf may be a pole.
     huge = abs(biggest.value) > float(limits(e.dtype).max) ** 0.5
     if e.meaning in _GROWING or (huge and not (scalars and e.nan)):
         exact = _exact(e, scalars)

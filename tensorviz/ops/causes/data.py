@@ -5,10 +5,10 @@ from numbers import Number
 import numpy as np
 
 from tensorviz.core.sources.text import total_text
+from tensorviz.ops.arguments import leaves
 from tensorviz.ops.call import Diagnosis
 from tensorviz.ops.causes.evidence import Evidence, explains
 from tensorviz.ops.causes.wording import count, number, place
-from tensorviz.ops.site import leaves
 
 __all__ = ["from_nowhere", "passed_on", "written"]
 

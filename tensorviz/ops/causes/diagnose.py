@@ -1,4 +1,4 @@
-"""Chooses the most particular thing that can be said about an element."""
+"""Choose the most specific cause that fits an element."""
 
 from collections.abc import Iterable
 from contextlib import suppress

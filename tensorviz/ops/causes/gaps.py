@@ -3,9 +3,9 @@
 import math
 import re
 
+from tensorviz.ops.arguments import leaves
 from tensorviz.ops.causes.arithmetic import SIGNS
 from tensorviz.ops.causes.evidence import Evidence
-from tensorviz.ops.site import leaves
 
 __all__ = ["gap"]
 

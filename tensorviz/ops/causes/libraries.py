@@ -16,7 +16,7 @@ from tensorviz.ops.causes.wording import count, is_float, limits, number, place
 
 __all__ = ["opaque"]
 
-# How telling it is (lower is more), what was noticed, the hint, and the element to look at.
+# Its rank (lower comes first), what was noticed, the hint, and the element to look at.
 _Clue = tuple[int, str, str, Index | None]
 
 
@@ -30,7 +30,7 @@ def opaque(e: Evidence) -> Diagnosis:
     for position, values in kept.items():
         clues += [(clue, position, values) for clue in _clues(e, values)]
     start = f"{e.name} returned {e.bad}"
-    # Only an empty input or an Inf tells more than what the call is known to do.
+    # Only an empty input or an Inf is a better explanation than a known gap.
     if (why := gap(e)) and all(clue[0] > 1 for clue, _, _ in clues):
         return Diagnosis(f"{start}, probably because {why[0]}.", why[1])
     if not clues and len(kept) < len(e.call.inputs):
@@ -77,7 +77,7 @@ def _clues(e: Evidence, values: NDArray[Any]) -> Iterator[_Clue]:
 
 
 def _constant_lanes(e: Evidence, values: NDArray[Any]) -> Iterator[_Clue]:
-    """Find a lane without spread that lines up with the bad element."""
+    """Find a constant row or column that lines up with the bad element."""
     for axis, size in enumerate(values.shape):
         flat = (values == values.take([0], axis)).all(axis, keepdims=True)
         if size < 2 or not flat.any():
@@ -101,7 +101,7 @@ def _constant_lanes(e: Evidence, values: NDArray[Any]) -> Iterator[_Clue]:
 
 
 def _spoils_lane(e: Evidence, shape: tuple[int, ...], axis: int) -> bool:
-    """Tell whether all that came of the lane is bad, as a spread of 0 would make it."""
+    """Tell whether the lane's whole output is bad, as it would be for a deviation of 0."""
     if tuple(e.tensor.shape) != shape:
         return len(shape) == 1 or _line_up(e, shape, axis) is not None
     lane: Any = (*e.index[:axis], slice(None), *e.index[axis + 1 :])

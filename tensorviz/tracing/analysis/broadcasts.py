@@ -4,10 +4,7 @@ import numpy as np
 
 from tensorviz.ops import meaning
 from tensorviz.ops.families import Elementwise, Family, Movement, Reduction
-from tensorviz.tracing.model.history import History
-from tensorviz.tracing.model.lazy_steps import LazyStep
-from tensorviz.tracing.model.steps import Step
-from tensorviz.tracing.model.values import Value
+from tensorviz.tracing.model import History, Step, Value
 
 __all__ = ["accidental_broadcast", "accidental_broadcasts", "suspect_broadcasts"]
 
@@ -42,9 +39,9 @@ def accidental_broadcast(steps: History, step: Step) -> str | None:
 
 
 def suspect_broadcasts(steps: History) -> list[tuple[Step, str]]:
-    """Give the first held step of each place that seems to broadcast by accident, and why."""
+    """Give the first step at each location that seems to broadcast by accident, and why."""
     found = {}
-    for step in steps.held(_may_broadcast):
+    for step in steps.broadcasting():
         fresh = step.location not in found and step.phase == "forward" and not step.hidden
         if fresh and (sentence := accidental_broadcast(steps, step)):
             found[step.location] = step, sentence
@@ -52,19 +49,13 @@ def suspect_broadcasts(steps: History) -> list[tuple[Step, str]]:
 
 
 def accidental_broadcasts(steps: History) -> list[str]:
-    """Give a note for each of the first such places."""
+    """Give a note for each of the first few such locations."""
     found = suspect_broadcasts(steps)[:_MOST_REPORTED]
     return [f"`{step.source}` ({step.location.title}): {sentence}" for step, sentence in found]
 
 
-def _may_broadcast(lazy_step: LazyStep) -> bool:
-    _, _, first, second, *_ = lazy_step
-    tensors = type(first) is Value and type(second) is Value and second is not lazy_step[-1]
-    return tensors and 0 < len(first.shape) != len(second.shape) > 0
-
-
 def _unpromoted(steps: History, step: Step, value: Value) -> Value:
-    """JAX adds an operand's leading axes, and PyTorch's losses expand it, in a step apart."""
+    """Look through the separate step in which JAX or a PyTorch loss broadcasts an operand."""
     maker = steps.maker(value)
     if (
         maker

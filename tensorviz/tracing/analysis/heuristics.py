@@ -1,6 +1,6 @@
 """Which NaN or Inf most likely got through an op that has no rule.
 
-Such ops are mostly on tables, whose rows or columns stay in line.
+Such ops mostly work on tables, and keep their rows or columns aligned.
 """
 
 from enum import IntEnum
@@ -9,9 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorviz.ops.call import Index, Mask, Operand
-from tensorviz.tracing.model.origin import Hop
-from tensorviz.tracing.model.steps import AliasStep, Step
-from tensorviz.tracing.model.values import Value, first_marked
+from tensorviz.tracing.model import Hop, Step, StepKind, Value, first_marked
 
 __all__ = ["OUTPUT_KEYWORDS", "guess_sources"]
 
@@ -58,7 +56,7 @@ def _targets(step: Step) -> list[int]:
     """Give the positions of the inputs that the step wrote to."""
     given = [step.kwargs.get(key) for key in OUTPUT_KEYWORDS]
     given += step.args[:1] if step.name == "numpy.setitem" else ()
-    given += step.args[:-1] if isinstance(step, AliasStep) else ()
+    given += step.args[:-1] if step.kind is StepKind.ALIAS else ()
     return [x.position for x in given if isinstance(x, Operand)]
 
 
@@ -88,7 +86,7 @@ def _column_fits(hop: Hop, kind: str, tensor: Value, bad: Mask) -> NDArray[np.in
     gaps = output.where(kind).reshape(len(bad), -1)[:, [column]]
     same_gaps = (bad == gaps).all(axis=0)
     fits[same_gaps] = _Fit.SAME_GAPS
-    if tensor.data is not None and output.data is not None:
+    if tensor.whole and output.whole:
         numbers = output.load().reshape(len(bad), -1)[:, [column]]
         fits[same_gaps & ((tensor.load().reshape(bad.shape) == numbers) | gaps).all(0)] = _Fit.COPY
     return np.where(bad[row], fits, _Fit.ANYWHERE)

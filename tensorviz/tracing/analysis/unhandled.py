@@ -1,20 +1,17 @@
-"""For code with no result: the NaNs and Infs that it left behind and never dealt with."""
+"""For code with no result: the NaNs and Infs that it never dealt with."""
 
 from collections.abc import Sequence
 
 from tensorviz.ops import meaning
-from tensorviz.tracing.model.history import History
-from tensorviz.tracing.model.origin import Origin
-from tensorviz.tracing.model.steps import InputStep, Step
-from tensorviz.tracing.model.values import Value
+from tensorviz.tracing.model import History, Origin, Step, StepKind, Value
 
-__all__ = ["absorbs", "is_excused", "leftovers"]
+__all__ = ["absorbs", "is_excused", "unhandled"]
 
 _TESTS = ("isnan", "isinf", "isfinite")
 
 
 def absorbs(step: Step) -> bool:
-    """Tell whether a step that stayed finite dealt with its inputs, and did not merely peek."""
+    """Tell whether a step with finite outputs used up its inputs, and did not just sample them."""
     if step.hidden or all(value.dtype.kind in "biu" for value in step.outputs):
         return False
     if meaning(step.name) in ("getitem", "item", "select", "slice"):
@@ -23,32 +20,31 @@ def absorbs(step: Step) -> bool:
     return not step.name.endswith("_like")
 
 
-def leftovers(history: History) -> list[Value]:
-    """Give the bad tensors at the ends of the run, the latest first.
+def unhandled(history: History) -> list[Value]:
+    """Give the non-finite tensors that nothing dealt with, the latest first.
 
-    A tensor that fed a later bad one is left out, since that one speaks for it. So is one whose
-    bad elements were used and did no harm.
+    A tensor that fed a later non-finite one is left out, since the later one leads back to it. So
+    is one whose NaNs or Infs were used without reaching an output.
     """
-    used: set[Value] = set()
+    tables = history.tables
+    used = set(tables.handled)
     tested: set[Value] = set()
     ends = []
-    for step in reversed(history.troubled()):
+    for step in reversed(history.nonfinite()):
         bad = [value for value in step.outputs if not value.finite]
         for value in bad:
-            # A function's variables die with it, so there a result that nothing used counts.
+            # Local variables die with their function, so there an unused result counts.
             local = (
                 step.by_name and step.location.function != "<module>" and value is step.outputs[0]
             )
-            left = value.alive or value.shown or (local and value not in tested)
-            if left and not value.handled and value not in used:
+            left = (
+                value in tables.alive or value in tables.escaped or (local and value not in tested)
+            )
+            if left and value not in used:
                 ends.append(value)
-        if isinstance(step, InputStep):
+        if step.kind is StepKind.INPUT:
             continue
-        if (
-            step.views
-            and bad
-            and not any(v in used or v.handled or v in ends[-len(bad) :] for v in bad)
-        ):
+        if step.views and bad and not any(v in used or v in ends[-len(bad) :] for v in bad):
             continue
         if bad or absorbs(step):
             used.update(step.inputs)
@@ -58,10 +54,10 @@ def leftovers(history: History) -> list[Value]:
 
 
 def is_excused(history: History, origin: Origin, ends: Sequence[Value]) -> bool:
-    """Tell whether the leftovers that an origin reaches are no fault.
+    """Tell whether the unhandled tensors that an origin reaches are harmless.
 
-    Memory that was never read is none. Nor is an Inf that was put there on purpose, as a mask or a
-    bound, and then used: to compare with, or to pick the largest.
+    Uninitialised memory that was never read is harmless. So is an Inf that was put there on
+    purpose, as a mask or a bound, and then used: to compare with, or to pick the largest.
     """
     if "empty" in origin.op:
         return True
@@ -71,4 +67,4 @@ def is_excused(history: History, origin: Origin, ends: Sequence[Value]) -> bool:
 
 def _was_used(history: History, value: Value) -> bool:
     maker = history.maker(value)
-    return value.seen > value.maker or (maker is not None and maker.outputs[0].finite)
+    return value.last_use > value.maker or (maker is not None and maker.outputs[0].finite)

@@ -1,8 +1,8 @@
 """Rewrite a body of code so that it reports its operands and results to the hooks.
 
-`a + b` becomes `H.done(H.binary(mark, a, b), H.pop() + H.pop())`. The operands are evaluated
-once and in order, the op still runs in the user's own frame, so warnings and tracebacks name the
-same line, and no name is added to any scope. `H` and the marks are constants of the code object.
+`a + b` becomes `H.done(H.binary(info, a, b), H.pop() + H.pop())`. The operands are evaluated once
+and in order, the op still runs in the user's own frame, so warnings and tracebacks name the same
+line, and no name is added to any scope. `H` and each `OpInfo` are constants of the code object.
 """
 
 import ast
@@ -10,7 +10,8 @@ import math
 from types import CodeType
 from typing import Any, TypeVar
 
-from tensorviz.tracing.instrument.hooks import HOOKS, OpInfo, Pattern
+from tensorviz.tracing.instrument.hooks import HOOKS, Pattern
+from tensorviz.tracing.model.lazy_steps import OpInfo
 from tensorviz.tracing.model.location import Location
 
 __all__ = ["Rewriter"]
@@ -54,7 +55,7 @@ class Rewriter(ast.NodeTransformer):
         self._constants: dict[str, object] = {_PLACEHOLDER: HOOKS}
 
     def link(self, code: CodeType) -> CodeType:
-        """Put the hooks and marks into compiled code, in place of their placeholders."""
+        """Put the hooks and each `OpInfo` into compiled code, in place of their placeholders."""
         constants = [
             self.link(c)
             if type(c) is CodeType
@@ -278,7 +279,7 @@ class Rewriter(ast.NodeTransformer):
 
 
 def _at(new: _Node, node: Any) -> _Node:
-    """Location a helper node at the start of the node that it serves."""
+    """Give a helper node the position at which its parent starts."""
     new.lineno = new.end_lineno = node.lineno
     new.col_offset = new.end_col_offset = node.col_offset
     return new

@@ -52,7 +52,8 @@ def unbind(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
             return method, (owner,), {}
     if cls is functools.partial:
         if type(forwarded := vars(function).get("__wrapped__")) is MethodDescriptorType:
-            return forwarded, function.args[-1:], {}  # How a Tensor lends ndarray's methods.
+            # This is how a Tensor forwards ndarray's methods.
+            return forwarded, function.args[-1:], {}
         inner, args, kwargs = unbind(function.func)
         return inner, args + function.args, kwargs | function.keywords
     return function, (), {}
@@ -85,7 +86,7 @@ def name_of(function: Any) -> str:
 
 
 def package_of(x: Any) -> str:
-    """Name the package that an object's code is in, even if it borrows a wrapped one's name."""
+    """Name the package that defines an object, even if it wraps a function from another."""
     if type(x) is FunctionType:
         module = x.__globals__.get("__name__")
     else:

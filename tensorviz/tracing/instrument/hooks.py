@@ -7,30 +7,36 @@ runs on another thread, behaves like the original.
 
 import operator
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from tensorviz.tracing.model.location import Location
+from tensorviz.tracing.model import Location
+from tensorviz.tracing.model.lazy_steps import OpInfo
 
-if TYPE_CHECKING:
-    pass
-
-__all__ = ["HOOKS", "OpInfo", "Pattern"]
+__all__ = ["HOOKS", "Listener", "Pattern"]
 
 # The shape of an assignment's targets: `i, (x, y)` is `(None, (None, None))`.
 Pattern = tuple["Pattern | None", ...]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class OpInfo:
-    """What is known of an op before it runs. A call's operands end with its keywords' values."""
+class Listener(Protocol):
+    """It is called before each op runs, and returns what `done` needs afterwards."""
 
-    location: Location
-    name: str = ""
-    starred: Sequence[bool] = ()
-    keywords: Sequence[str | None] = ()
+    def unary(self, info: OpInfo, a: Any) -> object: ...
+    def binary(self, info: OpInfo, a: Any, b: Any) -> object: ...
+    def get(self, info: OpInfo, owner: Any, key: Any) -> object: ...
+    def put(self, info: OpInfo, owner: Any, key: Any, value: Any) -> object: ...
+    def call(self, info: OpInfo, function: Any, operands: Any) -> tuple[object, Any]: ...
+    def done(self, pending: Any, result: Any) -> None: ...
+    def leave(self, info: OpInfo, result: Any) -> None: ...
+    def show(self, *objects: Any) -> None: ...
+    def written(self, number: Any) -> None: ...
+    def records_writes(self, owner: Any) -> bool: ...
+    def iterate(self, location: Location, iterable: Any) -> Any: ...
+    def unpack(self, location: Location, pattern: Pattern, item: Any) -> Any: ...
+    def unpack_each(self, location: Location, pattern: Pattern, iterable: Any) -> Any: ...
 
 
 class _ThreadHooks:
@@ -39,7 +45,7 @@ class _ThreadHooks:
     def __init__(self) -> None:
         stack: list[Any] = []
         self.push, self.pop = stack.extend, stack.pop
-        self.listener: Any = None
+        self.listener: Listener | None = None
 
     def unary(self, info: OpInfo, a: Any) -> Any:
         pending = (listener := self.listener) and listener.unary(info, a)
@@ -90,15 +96,15 @@ class _ThreadHooks:
 
     def iterate(self, info: OpInfo, iterable: Any) -> Any:
         listener = self.listener
-        return listener.iteration.iterate(info.location, iterable) if listener else iterable
+        return listener.iterate(info.location, iterable) if listener else iterable
 
     def unpack(self, info: OpInfo, pattern: Pattern, item: Any) -> Any:
         listener = self.listener
-        return listener.iteration.unpack(info.location, pattern, item) if listener else item
+        return listener.unpack(info.location, pattern, item) if listener else item
 
     def unpack_each(self, info: OpInfo, pattern: Pattern, items: Any) -> Any:
         listener = self.listener
-        return listener.iteration.unpack_each(info.location, pattern, items) if listener else items
+        return listener.unpack_each(info.location, pattern, items) if listener else items
 
     def target(self, info: OpInfo, owner: Any) -> Any:
         """Stand in for an array that is one of several targets, as in `a[i], a[j] = ...`.
@@ -143,11 +149,11 @@ class Hooks(threading.local):
         return "HOOKS"
 
     @property
-    def listener(self) -> Any:
+    def listener(self) -> Listener | None:
         return self._own.listener
 
     @listener.setter
-    def listener(self, listener: Any) -> None:
+    def listener(self, listener: Listener | None) -> None:
         self._own.listener = listener
 
 

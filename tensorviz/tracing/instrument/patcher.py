@@ -1,4 +1,4 @@
-"""Find the user's functions, and give each its reporting twin's code while a trace runs."""
+"""Find the user's functions, and swap in their instrumented code while a trace runs."""
 
 import functools
 import sys
@@ -10,55 +10,80 @@ from itertools import islice
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from tensorviz.tracing.instrument.callees import package_of
 from tensorviz.tracing.instrument.recompile import instrumented_code, nested_in
-from tensorviz.tracing.instrument.type_kinds import KIND, Kind, attributes
+from tensorviz.tracing.instrument.type_kinds import FRAMEWORK, FRAMEWORKS, KIND, Kind, attributes
 from tensorviz.tracing.model.location import UserCode
 
 __all__ = ["Instrumenter"]
 
 _TABLES = frozenset({dict, OrderedDict})
-_BARREN = _TABLES | {set, bool, int, str, type(None)}
+_SKIPPED = _TABLES | {set, bool, int, str, type(None)}
 _MOST_OLDER = 20_000
 _MOST_PASSED = 256  # among a library call's arguments, which are searched at each call
 _LIBRARY_DEPTH = 4
 _Found = tuple[str, Any]
 
-# Traces may nest or run side by side: the last one to let go of a function restores it.
+# Traces may nest or run in parallel: the last one to end restores the function.
 _swaps = weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, CodeType, set[int]]]()
 _swaps_lock = threading.RLock()
 
 
 class Instrumenter:
-    """Swaps code in as functions come into reach, and notes the tensors that were there first."""
+    """Instruments functions as they become reachable, and notes the tensors that already exist."""
 
     def __init__(self, user_code: UserCode) -> None:
         self.user_code = user_code
-        # Weak, so that a closure and what it holds die when they would have.
+        # Weak, so that tracing does not keep a closure alive.
         self.traced = weakref.WeakKeyDictionary[FunctionType, bool]()
-        self._seen: dict[int, Any] = {}  # classes and code, held so that their ids stay theirs
+        self._seen: dict[int, Any] = {}  # classes and code, held so that their ids are not reused
         self._older: dict[int, tuple[Any, str]] = {}
 
     def instrument(self, function: FunctionType) -> bool:
-        """Make a function report, if it is the user's and its source can be had."""
+        """Instrument a function if it is the user's and has source code. Tell whether it is."""
         if not self.user_code[function.__code__.co_filename]:
             return False
         if (traced := self.traced.get(function)) is None:
             self.discover(self._swap(function), older=True)
         return traced or self.traced[function]
 
+    def frameworks_in(self, roots: Iterable[Any], namespace: dict[str, Any]) -> set[str]:
+        """Name the frameworks that some objects, or the user's code that they lead to, mention."""
+        found, seen, waiting = (
+            set[str](),
+            set[int](),
+            [(x, namespace) for x in (*roots, *self.older())],
+        )
+        for x, scope in waiting:
+            if (
+                type(x) is FunctionType
+                and self.user_code[x.__code__.co_filename]
+                and id(x) not in seen
+            ):
+                seen.add(id(x))
+                waiting += [(x.__code__, x.__globals__), *((cell, {}) for _, cell in _enclosed(x))]
+            elif type(x) is CodeType:
+                names = {name for each in nested_in(x) for name in each.co_names}
+                found |= {name.partition(".")[0] for name in names}
+                waiting += [(scope[name], {}) for name in names & scope.keys()]
+            else:
+                module = x.__name__.partition(".")[0] if type(x) is ModuleType else package_of(x)
+                found |= {FRAMEWORK[type(x)], module}
+        return {FRAMEWORKS[name] for name in found & FRAMEWORKS.keys()}
+
     def is_users(self, cls: type) -> bool:
-        """Tell whether a class has methods of the user's, and make those report."""
+        """Tell whether a class has methods of the user's, and instrument those."""
         if id(cls) not in self._seen:
             self.discover([(cls.__name__, cls)], older=True)
         return bool(self._seen[id(cls)][1])
 
     def older_name(self, tensor: Any) -> str | None:
-        """Give the name under which a tensor was in reach before the trace, if it was."""
+        """Give the name by which a tensor was reachable before the trace, if it was."""
         held, name = self._older.get(id(tensor), (None, None))
         return name if (held() if type(held) is weakref.ref else held) is tensor else None
 
     def older(self) -> list[Any]:
-        """Give the tensors and containers that were in reach before the trace."""
+        """Give the tensors and containers that were reachable before the trace."""
         return [held() if type(held) is weakref.ref else held for held, _ in self._older.values()]
 
     def forget(self, tensor: Any) -> None:
@@ -87,12 +112,12 @@ class Instrumenter:
                         function.__code__ = original
                     elif (
                         code.co_consts is instrumented.co_consts
-                    ):  # As `types.coroutine` leaves it.
+                    ):  # `types.coroutine` changed its flags.
                         function.__code__ = original.replace(co_flags=code.co_flags)
                     del _swaps[function]
 
     def _swap(self, function: FunctionType) -> list[_Found]:
-        """Swap the twin in, and give what the function can reach by name."""
+        """Swap in the instrumented code, and give what the function can reach by name."""
         if not self.user_code[function.__code__.co_filename]:
             return []
         with _swaps_lock:
@@ -113,7 +138,7 @@ class Instrumenter:
         return [*named, *_enclosed(function), *(("", each) for each in defaults)]
 
     def named_in(self, code: CodeType, namespace: dict[str, Any]) -> list[_Found]:
-        """Give the globals that code names. Plain functions wait until they are called."""
+        """Give the globals that code names. The user's functions are instrumented when called."""
         names = {name for each in nested_in(code) for name in each.co_names}
         found = [(name, namespace[name]) for name in sorted(names & namespace.keys())]
         for prefix, module in list(found):
@@ -194,7 +219,7 @@ class Instrumenter:
             yield from [
                 (f"{name}.{key}", value)
                 for key, value in list(attributes(each).items())
-                if type(value) not in _BARREN or (value and type(value) in _TABLES)
+                if type(value) not in _SKIPPED or (value and type(value) in _TABLES)
             ]
 
     def _members(self, cls: type) -> list[_Found]:
@@ -227,7 +252,7 @@ def _enclosed(function: FunctionType) -> Iterator[_Found]:
 
 
 def _holds_numbers(sequence: Any) -> bool:
-    """Tell, by its first item, whether a list is a tensor's worth of Python numbers."""
+    """Tell, by its first item, whether a nested list holds Python numbers."""
     for _ in range(32):
         if type(sequence) is not list or not sequence:
             break

@@ -1,4 +1,4 @@
-"""Compile the reporting twin of a function, a cell or a script from its source."""
+"""Compile instrumented code for a function, a cell or a script from its source."""
 
 import __future__
 
@@ -29,14 +29,14 @@ _Path = tuple[Any, ...]
 
 
 def compile_module(tree: ast.Module | ast.Expression, file: str, flags: int = 0) -> CodeType:
-    """Compile a cell or a script, or a cell's last expression, so that it reports."""
+    """Compile a cell or a script, or a cell's last expression, with instrumentation."""
     rewriter = Rewriter(file, "<module>")
     mode = "exec" if isinstance(tree, ast.Module) else "eval"
     return rewriter.link(compile(rewriter.visit(tree), file, mode, flags, dont_inherit=True))
 
 
 def instrumented_code(function: FunctionType) -> CodeType | None:
-    """Give code that does what the function's does, and reports, or `None` with no true source."""
+    """Give a function's instrumented code, or `None` if its source is missing or has changed."""
     code = function.__code__
     linecache.lazycache(code.co_filename, function.__globals__)
     instrumented = _instrumented(
@@ -69,9 +69,9 @@ class _Lines:
 
 @functools.lru_cache(maxsize=2**13)
 def _instrumented(file: str, qualname: str, code: CodeType, source: _Lines) -> CodeType | None:
-    """Code objects from different files or classes can be equal, hence the first arguments."""
+    """The file and the name are in the cache key, since different functions' code can be equal."""
     try:
-        with quietly():  # The user saw these at the first compile.
+        with quietly():  # The user saw any warnings at the first compile.
             for path in _definitions(source).get((code.co_name, code.co_firstlineno), []):
                 if _spans(path[-1], code) and _is_source_of(path, code):
                     return _rewrite(path, code)
@@ -122,7 +122,7 @@ def _is_source_of(path: _Path, code: CodeType) -> bool:
         node.end_col_offset = node.col_offset
         like = code.replace(co_firstlineno=_LONELY_LINE)
     return any(
-        by_pytest or plain == code or _essence(plain) == _essence(code)
+        by_pytest or plain == code or _instructions(plain) == _instructions(code)
         for plain in _compile(path, node, like)
     )
 
@@ -174,15 +174,15 @@ def _signature(code: CodeType) -> tuple[Any, ...]:
     return code.co_name, code.co_firstlineno, code.co_freevars, arguments
 
 
-def _essence(code: CodeType) -> list[Any]:
-    """Give what a function does, apart from how the compiler chose to spell its calls."""
+def _instructions(code: CodeType) -> list[Any]:
+    """Give a function's instructions, without the details that depend on the rest of its file."""
     essence: list[Any] = []
     for instruction in dis.get_instructions(code):
         name, argument = instruction.opname, instruction.argval
         if instruction.opcode in dis.hasjrel:
             essence.append(name)
         elif type(argument) is CodeType:
-            essence.append(_essence(argument))
+            essence.append(_instructions(argument))
         elif name not in _CALLING_NOISE:
             shown = sorted(map(repr, argument)) if type(argument) is frozenset else repr(argument)
             essence.append((name.replace("LOAD_METHOD", "LOAD_ATTR"), shown))

@@ -1,8 +1,8 @@
-"""What the recorder makes of an object, by its type. Nothing here runs the object's own code."""
+"""How the recorder treats an object, by its type. Nothing here runs the object's own code."""
 
 import types
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from tensorviz.core.dtypes import is_numeric
 from tensorviz.core.tensor.tensor import Tensor
-from tensorviz.tracing.record.backend import framework_of
 
 __all__ = [
+    "FRAMEWORK",
+    "FRAMEWORKS",
     "KIND",
     "TENSORS",
     "Kind",
@@ -46,15 +47,25 @@ _PLAIN = (int, str, bytes, range, slice, np.dtype, np.bool_, types.NoneType, typ
 # Objects of these packages hold no floats from earlier in the run.
 _STATELESS = ("_io.", "gzip.", "io.", "numpy.random.", "pathlib.", "random.", "re.", "tempfile.")
 _CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, np.ufunc)
+# The frameworks that have a back end, by the packages that their classes come from.
+FRAMEWORKS = {"jax": "jax", "jaxlib": "jax", "torch": "torch"}
 _FOREIGN = {("pandas", "NDFrame"), ("xarray", "DataArray")}
 
 
-class _Kinds(dict[type, str]):
+class _ByType(dict[type, str]):
+    def __init__(self, classify: Callable[[type], str]) -> None:
+        self._classify = classify
+
     def __missing__(self, cls: type) -> str:
         if len(self) > 2**12:  # Classes can be made in a loop.
             self.clear()
-        self[cls] = _classify(cls)
+        self[cls] = self._classify(cls)
         return self[cls]
+
+
+def _framework_of(cls: type) -> str:
+    packages = (str(base.__module__).partition(".")[0] for base in cls.__mro__ or ())
+    return next((FRAMEWORKS[package] for package in packages if package in FRAMEWORKS), "")
 
 
 def _classify(cls: type) -> str:
@@ -78,10 +89,13 @@ def _classify(cls: type) -> str:
         return Kind.WRAPPER
     if issubclass(cls, np.ndarray) or bases & _FOREIGN:
         return Kind.FOREIGN
-    return Kind.FRAMEWORK if framework_of(cls) else Kind.OTHER
+    return Kind.FRAMEWORK if FRAMEWORK[cls] else Kind.OTHER
 
 
-KIND: Mapping[type, str] = _Kinds()
+KIND: Mapping[type, str] = _ByType(_classify)
+FRAMEWORK: Mapping[type, str] = _ByType(
+    _framework_of
+)  # that a class or its base comes from, if any
 
 
 def array_in(x: Any) -> NDArray[Any] | None:

@@ -1,6 +1,7 @@
 """Which elements of two arrays are the same memory."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from tensorviz.ops.call import Index, Indices, Mask, Relation
 
-__all__ = ["Alias", "Layout"]
+__all__ = ["Alias", "ComplexAlias", "Layout"]
 
 
 class Layout(NamedTuple):
@@ -51,31 +52,31 @@ class Layout(NamedTuple):
         return None if rest else tuple(index)
 
 
+@dataclass(frozen=True)
 class Alias(Relation):
     """Lay the inputs into memory, each over the one before, and read the output from there.
 
     With one input this is taking a view. With two it is writing through one.
     """
 
-    def __init__(self, layers: Sequence[Layout], target: Layout) -> None:
-        self._layers = layers
-        self._target = target
+    layers: Sequence[Layout]
+    target: Layout
 
     @property
     def aligned(self) -> bool:
-        """Whether elements coincide whole, which all the other methods assume."""
-        size, start = self._target.itemsize, self._target.address
+        """Whether no two elements overlap in part, which all the other methods assume."""
+        size, start = self.target.itemsize, self.target.address
         return all(
             layout.itemsize == size
             and not any(n % size for n in (layout.address - start, *layout.strides))
-            for layout in (*self._layers, self._target)
+            for layout in (*self.layers, self.target)
         )
 
     def sources(self, index: Index) -> list[Indices]:
-        address = self._target.locate(index)
-        sources = [np.empty((0, len(layer.shape)), np.int64) for layer in self._layers]
+        address = self.target.locate(index)
+        sources = [np.empty((0, len(layer.shape)), np.int64) for layer in self.layers]
         for position in reversed(range(len(sources))):
-            if (found := self._layers[position].find(address)) is not None:
+            if (found := self.layers[position].find(address)) is not None:
                 sources[position] = np.array([found], np.int64)
                 break
         return sources
@@ -100,7 +101,7 @@ class Alias(Relation):
         return target.copy()
 
     def _views(self, dtype: np.dtype[Any]) -> list[NDArray[Any]]:
-        layouts, size = (*self._layers, self._target), self._target.itemsize
+        layouts, size = (*self.layers, self.target), self.target.itemsize
         low = min(layout.bounds[0] for layout in layouts)
         high = max(layout.bounds[1] for layout in layouts)
         memory = np.zeros((high - low) // size + 1, f"V{dtype.itemsize}")
@@ -112,3 +113,30 @@ class Alias(Relation):
             ).view(dtype)
             for layout in layouts
         ]
+
+
+class ComplexAlias(Relation):
+    """An `Alias` between complex numbers and their real and imaginary parts.
+
+    It takes each tensor's layout and whether it is complex, the output's last. Each gets one more
+    axis, of two parts or one.
+    """
+
+    def __init__(self, tensors: Sequence[tuple[Layout, bool]]) -> None:
+        layouts = []
+        for (address, shape, strides, size), is_complex in tensors:
+            part = size // 2 if is_complex else size
+            layouts.append(Layout(address, (*shape, size // part), (*strides, part), part))
+        self._parts, self._shape = Alias(layouts[:-1], layouts[-1]), layouts[-1].shape
+
+    def sources(self, index: Index) -> list[Indices]:
+        found = [self._parts.sources((*index, part)) for part in range(self._shape[-1])]
+        return [np.unique(np.vstack(each)[:, :-1], axis=0) for each in zip(*found, strict=True)]
+
+    def forward(self, marked: Sequence[Mask | None]) -> Mask:
+        parts = [None if mask is None else mask[..., None] for mask in marked]
+        return np.asarray(self._parts.forward(parts).any(axis=-1))
+
+    def backward(self, marked: Mask) -> list[Mask | None]:
+        parts = self._parts.backward(np.broadcast_to(marked[..., None], self._shape))
+        return [None if mask is None else np.asarray(mask.any(axis=-1)) for mask in parts]

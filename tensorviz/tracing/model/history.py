@@ -4,27 +4,27 @@ import math
 from array import array
 from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorviz.core.errors import BadIndexError, NotKeptError
+from tensorviz.core.errors import BadIndexError
 from tensorviz.core.sources.text import count_text
-from tensorviz.ops.call import Relation
-from tensorviz.tracing.model.lazy_steps import LazyStep, finished_step
+from tensorviz.tracing.model.context import Context
+from tensorviz.tracing.model.lazy_steps import LazyOp, LazyStep, finished_step
 from tensorviz.tracing.model.location import Location
-from tensorviz.tracing.model.peaks import measure, worst
-from tensorviz.tracing.model.steps import NO_KEYWORDS, Step
-from tensorviz.tracing.model.values import Value
+from tensorviz.tracing.model.side_tables import SideTables
+from tensorviz.tracing.model.steps import Step, StepKind
+from tensorviz.tracing.model.values import Bits, Value, measure, worst
 
-__all__ = ["STEP_BYTES", "DroppedStep", "History", "Sketch", "worst"]
+__all__ = ["STEP_BYTES", "History", "Sketch", "tensors_of"]
 
 STEP_BYTES = 1000  # a step's own Python objects
 
 
 class Sketch(NamedTuple):
-    """What all the turns of a loop have in common at one step."""
+    """What is left of an evicted step, and what the iterations of a loop have in common there."""
 
     location: Location
     name: str
@@ -38,18 +38,20 @@ class Sketch(NamedTuple):
         first = step.outputs[0]
         return cls(step.location, step.name, step.phase, step.module, first.shape, first.dtype)
 
-
-class DroppedStep(Step):
-    """A step of which only the place, the op and the first output's shape and peak are left."""
-
-    def __init__(self, number: int, sketch: Sketch, peak: float) -> None:
-        super().__init__(sketch.location, sketch.name, (), NO_KEYWORDS, ())
-        self.number, self.phase, self.module = number, sketch.phase, sketch.module
-        self.outputs = (Value(sketch.shape, sketch.dtype),)
-        self.outputs[0]._peak = peak
-
-    def relation(self, output: int = 0) -> Relation | None:
-        raise NotKeptError(f"Step {self.number} was not kept. A larger memory= keeps more.")
+    def step(self, number: int, peak: float) -> Step:
+        """Make a stand-in for the evicted step."""
+        step, value = (
+            Step(self.location, self.name, kind=StepKind.EVICTED),
+            Value(self.shape, self.dtype),
+        )
+        step.number, step.context, step.outputs = (
+            number,
+            Context("", self.module, self.phase),
+            (value,),
+        )
+        value.known_peak = peak
+        value.discard()
+        return step
 
 
 class History(Sequence[Step]):
@@ -61,16 +63,19 @@ class History(Sequence[Step]):
 
     def __init__(self, memory: int) -> None:
         self.memory = memory
-        self.weight = 0
-        self.entries: list[Any] = []  # the window, in which a step may still be a draft
+        self.weight = 0  # the bytes in use
+        self.tables = SideTables()
+        # While the framework is at hand, this runs an op again to fill `tables.unexplained`.
+        self.rerun: Callable[[Step], list[Bits] | None] | None = None
+        self.entries: list[Step | LazyStep] = []  # the window
         self.start = 0  # the serial of the window's first step
         self.serial = 0  # of the next step
         self.kept: dict[int, Step] = {}
-        self._built = 0  # the serial below which there are no drafts
-        self._measured = 0  # the serial below which peaks have been looked for
+        self.hidden_numbers = array("q")  # for each hidden step, the number of the next listed one
         self._hidden_serials = array("q")
-        self._hidden_numbers = array("q")
-        self._sketches: dict[tuple[Any, ...], int] = {}
+        self._built = 0  # the serial below which no step is lazy
+        self._measured = 0  # the serial below which peaks have been looked for
+        self._sketches: dict[tuple[object, ...], int] = {}
         self._sketch_list: list[Sketch] = []
         self._old_sketches = array("I")
         self._old_peaks = array("d")
@@ -80,58 +85,66 @@ class History(Sequence[Step]):
         for serial in range(max(self._built, self.start), self.serial):
             self._step(serial)
         self._built = self.serial
-        return self.entries
+        return cast(list[Step], self.entries)
 
     def since(self, serial: int) -> list[Step]:
         """Give the window's steps from a serial on."""
         return self.window[max(serial - self.start, 0) :]
 
-    def add(self, step: Step) -> None:
-        """Append a finished step."""
+    def add(self, step: Step, outputs: Sequence[Value]) -> None:
+        """Append a step that has run."""
+        step.outputs = outputs
         serial = step.serial = self.serial
         step.number = serial - len(self._hidden_serials)
         if step.hidden:
             self._hidden_serials.append(serial)
-            self._hidden_numbers.append(step.number)
+            self.hidden_numbers.append(step.number)
         if self._built == serial:
             self._built += 1
         self.entries.append(step)
         self.serial = serial + 1
         self.weight += STEP_BYTES
         for value in step.inputs:
-            value.seen = serial
+            value.last_use = serial
         for value in step.outputs:
-            value.maker = value.seen = serial
+            value.maker = value.last_use = serial
 
-    def add_lazy(self, lazy_step: LazyStep, result: Value) -> None:
-        """Append an op that has run. Its values learn that it used them once its step is made."""
+    def add_lazy(self, op: LazyOp, result: Value) -> None:
+        """Append an op that has run. Its inputs' `last_use` is set once its step is made."""
         result.maker = self.serial
-        self.entries.append(lazy_step + (result,))  # noqa: RUF005  # Twice as fast as unpacking.
+        self.entries.append(op + (result,))  # noqa: RUF005  # Twice as fast as unpacking.
         self.serial += 1
         self.weight += STEP_BYTES
+
+    def charge(self, nbytes: int) -> None:
+        """Count memory that the trace now holds. Only eviction lowers the count."""
+        self.weight += nbytes
+
+    def holds(self, serial: int) -> bool:
+        return serial >= self.start or serial in self.kept
 
     def maker(self, value: Value) -> Step | None:
         """Give the step that made a value, if it is still held."""
         return self._step(value.maker) if value.maker >= self.start else self.kept.get(value.maker)
 
-    def held(self, wanted: Callable[[LazyStep], bool] | None = None) -> list[Step]:
-        """Give every step that is still held, hidden ones too, oldest first.
+    def held(self) -> list[Step]:
+        """Give every step that is still held, hidden ones too, oldest first."""
+        return [*self.kept.values(), *self.window]
 
-        With `wanted`, a draft that it turns down is left out, which spares making its step.
-        """
-        recent = self._select(wanted, len(self.entries)) if wanted else self.window
-        return [*self.kept.values(), *recent]
-
-    def troubled(self) -> list[Step]:
-        """Give the held steps, less most of those that had nothing to do with a NaN or Inf."""
+    def nonfinite(self) -> list[Step]:
+        """Give the held steps that used or made a NaN or Inf, and perhaps others."""
         self.measure()
-        return self.held(_is_troubled)
+        return [*self.kept.values(), *self._select(_is_nonfinite, len(self.entries))]
+
+    def broadcasting(self) -> list[Step]:
+        """Give the held steps that take two tensors of different ranks, and perhaps others."""
+        return [*self.kept.values(), *self._select(_may_broadcast, len(self.entries))]
 
     def measure(self, count: int | None = None) -> None:
-        """Find the peaks of the window's first steps, and bound those of hollow values."""
+        """Find the peaks of the window's first steps, and upper bounds for lazy values."""
         entries = self.entries[max(self._measured - self.start, 0) : count]
         self._measured = max(self._measured, self.start) + len(entries)
-        steps = [entry for entry in entries if type(entry) is not tuple]
+        steps = [entry for entry in entries if isinstance(entry, Step)]
         measure([entry[-1] for entry in entries if type(entry) is tuple])
         measure([value for step in steps for value in step.outputs])
         for step in steps:
@@ -140,19 +153,39 @@ class History(Sequence[Step]):
                     parts = [step.inputs[0], value.patch] if value.patch else step.inputs
                     value.bound = worst(parts)
 
+    def newest(self, room: float) -> tuple[int, int, set[Value]]:
+        """Find the newest steps that fit in `room` bytes.
+
+        Give the number of older steps in the window, and the weight and the values of the newest.
+        """
+        weight, counted, count = 0, set[Value](), len(self.entries)
+        for entry in reversed(self.entries):
+            more, serial = STEP_BYTES, self.start + count - 1
+            for x in entry if isinstance(entry, tuple) else tensors_of(entry):
+                if isinstance(x, Value) and x not in counted:
+                    counted.add(x)
+                    more += x.weight
+                    if x.last_use < serial:  # A lazy step has not set it.
+                        x.last_use = serial
+            if weight + more > room:
+                break
+            weight += more
+            count -= 1
+        return count, weight, counted
+
     def shift(self, count: int) -> list[Step]:
-        """Take the oldest steps out of the window, and give the troubled ones.
+        """Take the oldest steps out of the window, and give those that `nonfinite` would.
 
         From now on they are listed by their sketch.
         """
         self.measure(count)
-        troubled = self._select(_is_troubled, count)
+        nonfinite = self._select(_is_nonfinite, count)
         old = self.entries[:count]
         self._old_sketches.extend(self._sketch(old))
         self._old_peaks.extend(_peaks(old))
         del self.entries[:count]
         self.start += count
-        return troubled
+        return nonfinite
 
     def peaks(self) -> NDArray[np.float64]:
         """Give each step's largest magnitude, or NaN where an output has a NaN."""
@@ -164,7 +197,7 @@ class History(Sequence[Step]):
         return numbers, self._sketch_list
 
     def __len__(self) -> int:
-        return self.serial - len(self._hidden_serials)
+        return self.serial - len(self.hidden_numbers)
 
     def __iter__(self) -> Iterator[Step]:
         return map(self.__getitem__, range(len(self)))
@@ -183,37 +216,36 @@ class History(Sequence[Step]):
                 f"There is no step {number}: the trace has {count_text(len(self), 'step')}."
             )
         number %= len(self)
-        serial = number + bisect(self._hidden_numbers, number)
+        serial = number + bisect(self.hidden_numbers, number)
         if serial >= self.start:
             return self._step(serial)
-        return self.kept.get(serial) or DroppedStep(
-            number, self._sketch_list[self._old_sketches[number]], self._old_peaks[number]
-        )
+        sketch = self._sketch_list[self._old_sketches[number]]
+        return self.kept.get(serial) or sketch.step(number, self._old_peaks[number])
 
     def __repr__(self) -> str:
         return f"<{count_text(len(self), 'step')}>"
 
     def _step(self, serial: int) -> Step:
-        step: Step = self.entries[serial - self.start]
+        step = self.entries[serial - self.start]
         if isinstance(step, tuple):
             step = self.entries[serial - self.start] = finished_step(step)
             step.serial, step.number = serial, serial - bisect(self._hidden_serials, serial)
             for value in (*step.inputs, *step.outputs):
-                if value.seen < serial:
-                    value.seen = serial
+                if value.last_use < serial:
+                    value.last_use = serial
         return step
 
     def _select(self, wanted: Callable[[LazyStep], bool], count: int) -> list[Step]:
         return [
-            self._step(serial) if type(entry) is tuple else entry
+            self._step(serial) if isinstance(entry, tuple) else entry
             for serial, entry in enumerate(self.entries[:count], self.start)
-            if type(entry) is not tuple or wanted(entry)
+            if not isinstance(entry, tuple) or wanted(entry)
         ]
 
-    def _sketch(self, entries: Sequence[Any]) -> list[int]:
+    def _sketch(self, entries: Sequence[Step | LazyStep]) -> list[int]:
         numbers, known = [], self._sketches
         for entry in entries:
-            if type(entry) is tuple:
+            if isinstance(entry, tuple):
                 key = (entry[0].location, entry[1], "forward", "", entry[-1].shape, entry[-1].dtype)
             elif entry.hidden:
                 continue
@@ -226,16 +258,29 @@ class History(Sequence[Step]):
         return numbers
 
 
-def _is_troubled(lazy_step: LazyStep) -> bool:
-    for x in lazy_step:  # noqa: SIM110  # `any` takes three times as long.
-        if type(x) is Value and not (x._peak or x.peak) < math.inf:
+def tensors_of(step: Step) -> Sequence[Value]:
+    """Give all the values that a step holds."""
+    patch = step.outputs[0].patch if step.outputs else None
+    return [*step.inputs, *step.outputs, patch] if patch else [*step.inputs, *step.outputs]
+
+
+def _is_nonfinite(lazy: LazyStep) -> bool:
+    for x in lazy:  # noqa: SIM110  # `any` takes three times as long.
+        if type(x) is Value and not (x.known_peak or x.peak) < math.inf:
             return True
     return False
 
 
-def _peaks(entries: Sequence[Any]) -> list[float]:
+def _may_broadcast(lazy: LazyStep) -> bool:
+    _, _, first, second, *_ = cast(Sequence[object], lazy)
+    if type(first) is not Value or type(second) is not Value or second is lazy[-1]:
+        return False
+    return 0 < len(first.shape) != len(second.shape) > 0
+
+
+def _peaks(entries: Sequence[Step | LazyStep]) -> list[float]:
     return [
-        entry[-1].peak if type(entry) is tuple else worst(entry.outputs)
+        entry[-1].peak if isinstance(entry, tuple) else worst(entry.outputs)
         for entry in entries
-        if type(entry) is tuple or not entry.hidden
+        if isinstance(entry, tuple) or not entry.hidden
     ]

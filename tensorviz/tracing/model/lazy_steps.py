@@ -1,18 +1,33 @@
-"""Note an op down as a tuple, and make its step only if somebody asks for it.
+"""Record an op as a tuple, and make its `Step` only if somebody asks for it.
 
 A small op takes less time than a `Step` takes to make, collect and free, and most steps of a
-long run are never looked at. A draft is `(mark, name, *operands)`, with a `Value` for each tensor
-and any other operand as it is. The history appends the value of its result.
+long run are never looked at.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
+from tensorviz.tracing.model.location import Location
 from tensorviz.tracing.model.steps import NO_KEYWORDS, OPERAND, Step
 from tensorviz.tracing.model.values import Value
 
-__all__ = ["VIEWING", "LazyStep", "finished_step", "step_of"]
+__all__ = ["VIEWING", "LazyOp", "LazyStep", "OpInfo", "finished_step", "step_of"]
 
-LazyStep = tuple[Any, ...]
+
+@dataclass(frozen=True, eq=False, slots=True)
+class OpInfo:
+    """What is known of an op before it runs. A call's operands end with its keywords' values."""
+
+    location: Location
+    name: str = ""
+    starred: Sequence[bool] = ()
+    keywords: Sequence[str | None] = ()
+
+
+# After the op's name come its operands, with a `Value` for each tensor. Once it has run, the
+# value of its result is added.
+LazyOp = tuple[OpInfo, str, *tuple[object, ...]]
+LazyStep = tuple[OpInfo, str, *tuple[object, ...], Value]
 
 # These may only view their first operand, so a large one is not read for them.
 VIEWING = {"numpy.getitem"} | {
@@ -22,9 +37,9 @@ VIEWING = {"numpy.getitem"} | {
 }
 
 
-def step_of(lazy_step: LazyStep) -> Step:
+def step_of(lazy: LazyOp) -> Step:
     """Make the step of an op that has no result yet."""
-    info, name, *args = lazy_step
+    info, name, *args = lazy
     inputs: list[Value] = []
     for position, x in enumerate(args):
         if type(x) is Value:
@@ -33,13 +48,13 @@ def step_of(lazy_step: LazyStep) -> Step:
     if not info.keywords:
         return Step(info.location, name, tuple(args), NO_KEYWORDS, inputs)
     count = len(args) - len(info.keywords)
-    kwargs = dict(zip(info.keywords, args[count:], strict=True))
+    kwargs = dict(zip(map(str, info.keywords), args[count:], strict=True))
     return Step(info.location, name, tuple(args[:count]), kwargs, inputs)
 
 
-def finished_step(lazy_step: LazyStep) -> Step:
-    """Make the step of a draft that ends with its result."""
-    step = step_of(lazy_step[:-1])
-    step.outputs = lazy_step[-1:]
-    step.by_name = not (step.name in VIEWING and lazy_step[-1].shape)
+def finished_step(lazy: LazyStep) -> Step:
+    """Make the step of an op that ends with its result."""
+    step = step_of(lazy[:-1])
+    step.outputs = (lazy[-1],)
+    step.by_name = not (step.name in VIEWING and lazy[-1].shape)
     return step

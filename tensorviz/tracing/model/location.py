@@ -24,7 +24,8 @@ class Location:
     """An expression in a file or a cell.
 
     `span` is (first line, column, last line, column), with columns in UTF-8 bytes as Python
-    counts them. `lines` is the whole file as it was when the code ran.
+    counts them. `lines` is the whole file as it was when the code ran. A `text` and a `heading`
+    take the place of the expression and of its title, as for a node of a graph model.
     """
 
     file: str
@@ -32,12 +33,14 @@ class Location:
     span: tuple[int, int, int, int]
     function: str
     lines: Sequence[str] = field(repr=False)
+    text: str = ""
+    heading: str = ""
 
     @classmethod
     def of(
         cls, file: str, node: Any, function: str = "<module>", line: int | None = None
     ) -> "Location":
-        """Give the place of a syntax tree's node."""
+        """Give the location of a syntax tree's node."""
         span = (node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
         return cls(file, line or node.lineno, span, function, linecache.getlines(file))
 
@@ -49,24 +52,24 @@ class Location:
         if lines:
             lines[-1] = lines[-1][:stop]
             lines[0] = lines[0][start:]
-        return " ".join(line.decode(errors="replace").strip() for line in lines)
+        return self.text or " ".join(line.decode(errors="replace").strip() for line in lines)
 
     @functools.cached_property
     def title(self) -> str:
-        """The place as users know it: `Cell [3], line 12` or `model.py, line 12`."""
+        """The location as users know it: `Cell [3], line 12` or `model.py, line 12`."""
         shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
         cell = shell and shell.compile.format_code_name(self.file)
         name = f"Cell {cell[1].removeprefix('In')}" if cell else os.path.basename(self.file)
-        return f"{name}, line {self.line}"
+        return self.heading or f"{name}, line {self.line}"
 
 
 def location_of(frame: FrameType) -> Location:
-    """Give the place of the expression that a frame is running."""
+    """Give the location of the expression that a frame is running."""
     return location_at(frame.f_code, frame.f_lasti)
 
 
 def location_at(code: CodeType, offset: int) -> Location:
-    """Give the place of the expression that an instruction belongs to."""
+    """Give the location of the expression that an instruction belongs to."""
     return _location_at(code.co_filename, code, offset)
 
 

@@ -1,21 +1,22 @@
 """The answer to "where was this NaN born?", and its wording."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tensorviz.core.indexing import format_index
-from tensorviz.ops.call import Index
+from tensorviz.ops.call import Index, Mask
 from tensorviz.ops.causes.arithmetic import FOLLOW_INF
-from tensorviz.tracing.model.steps import Step
-from tensorviz.tracing.model.values import Value
+from tensorviz.tracing.model.location import Location
+from tensorviz.tracing.model.steps import Step, StepKind
+from tensorviz.tracing.model.values import Bits, Value
 
-__all__ = ["Hop", "Origin"]
+__all__ = ["Hop", "Origin", "OriginKey", "OriginMask", "OriginMasks"]
 
 
 class _AtStep:
-    """Tells of its step's op, and of where that ran."""
+    """Forwards the op and the location of its step."""
 
     __slots__ = ()
 
@@ -139,7 +140,7 @@ class Origin(_AtStep):
 
     @property
     def advice(self) -> str:
-        """The hint that gets to the bottom of it: an overflow matters more than what it led to."""
+        """The most useful hint: that for the overflow, if an overflow led to this NaN."""
         if (root := self.root) is None or root.op == "input":
             return self.hint
         return self.hint if root.written and self.hint != FOLLOW_INF else root.hint
@@ -160,9 +161,39 @@ class Origin(_AtStep):
         return "\n".join(line for line in lines if line)
 
 
+class OriginKey(NamedTuple):
+    """What makes two origins distinct. The iterations of a loop have one key."""
+
+    kind: str
+    location: Location
+    name: str
+    phase: str
+    module: str
+    input: int
+
+    @classmethod
+    def of(cls, step: Step, kind: str) -> "OriginKey":
+        serial = step.serial if step.kind is StepKind.INPUT and not step.doubt else -1
+        return cls(kind, step.location, step.name, step.phase, step.module, serial)
+
+
+class OriginMask(NamedTuple):
+    """The elements that one origin reaches, with its first birth if its steps were evicted."""
+
+    marks: Bits | Mask
+    origin: Origin | None
+
+    def mask(self) -> Mask:
+        return self.marks.mask() if isinstance(self.marks, Bits) else self.marks
+
+
+OriginMasks = dict[OriginKey, OriginMask]
+
+
 def _inside(step: Step) -> str:
     module = f" in module {step.module}" if step.module else ""
-    return f"{module}, on {step.turn}" if step.turn else module
+    loops = ", within ".join(map(str, reversed(step.iterations)))
+    return f"{module}, on {loops}" if loops else module
 
 
 def _at(index: Index) -> str:

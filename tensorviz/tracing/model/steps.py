@@ -1,56 +1,41 @@
-"""One op of a traced run, and the bookkeeping steps that keep the thread between ops."""
+"""One op of a traced run. Every framework's ops are this one record."""
 
 import functools
 from collections.abc import Mapping, Sequence
+from enum import Enum, auto
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from tensorviz.core.errors import BadIndexError, BadTypeError, NotKeptError
-from tensorviz.ops import diagnose, everything, relate
-from tensorviz.ops.call import Call, Diagnosis, Index, Indices, Operand, Relation
-from tensorviz.tracing.model.aliasing import Alias
+from tensorviz.core.errors import BadIndexError, BadTypeError, MissingRuleError, NotKeptError
+from tensorviz.ops import everything, relate
+from tensorviz.ops.call import Call, Index, Indices, Operand, Relation
+from tensorviz.tracing.model.aliasing import Alias, ComplexAlias
+from tensorviz.tracing.model.context import Context, Doubt, Iteration, UserCall
 from tensorviz.tracing.model.location import Location
 from tensorviz.tracing.model.values import Value
 
-__all__ = [
-    "NO_KEYWORDS",
-    "OPERAND",
-    "AliasStep",
-    "HiddenStep",
-    "InputStep",
-    "OpaqueStep",
-    "Step",
-    "UnseenStep",
-    "check_index",
-    "decode",
-]
+__all__ = ["NO_KEYWORDS", "OPERAND", "Step", "StepKind", "check_index"]
 
 NO_KEYWORDS: Mapping[str, Any] = MappingProxyType({})
 OPERAND = functools.lru_cache(maxsize=2**10)(Operand)
 
 
-def check_index(index: Any, shape: tuple[int, ...]) -> Index:
-    """Turn what a user gave for one element into non-negative integers."""
-    entries = np.atleast_1d(index)
-    if entries.ndim != 1 or (entries.size and entries.dtype.kind not in "iu"):
-        raise BadTypeError(f"An element's index is one integer per axis, not {index!r}.")
-    given: list[int] = entries.tolist()
-    if len(given) != len(shape) or any(not -n <= i < n for i, n in zip(given, shape, strict=True)):
-        raise BadIndexError(f"There is no element {given} in a tensor of shape {shape}.")
-    return tuple(i % n for i, n in zip(given, shape, strict=True))
+class StepKind(Enum):
+    """What a step stands for, which decides how its elements are related."""
 
-
-def decode(argument: Any, inputs: Sequence[Value]) -> Any:
-    """Give an argument with the values in place of its operands."""
-    if isinstance(argument, Operand):
-        return inputs[argument.position].load()[()]
-    if isinstance(argument, slice):
-        return slice(*decode((argument.start, argument.stop, argument.step), inputs))
-    if isinstance(argument, tuple | list):
-        return type(argument)([decode(item, inputs) for item in argument])
-    return argument
+    OP = auto()  # an op, whose rule is looked up by its name
+    VIEW = auto()  # an op whose outputs are its input's own memory
+    ALLOCATION = auto()  # an op that leaves its output uninitialised
+    UNRULED = auto()  # an op whose rule does not hold for this call
+    OPAQUE = auto()  # a call that was not traced inside
+    INPUT = auto()  # a tensor's first appearance
+    UNSEEN_WRITE = auto()  # a change to a tensor by code that was not traced
+    ALIAS = auto()  # values that pass between tensors which share memory
+    COMPILED = auto()  # from a result worked out op by op to the one that compiled code gave
+    EVICTED = auto()  # only its location, its name and its first output's shape and peak are left
+    UNREGISTERED = auto()  # an op that had a rule when its trace was saved, and has none here
 
 
 class Step:
@@ -60,7 +45,7 @@ class Step:
     ----------
     op, name
         The op's short name (`"divide"`), and the one in the registry (`"numpy.divide"`).
-    file, line, source, place
+    file, line, source, location
         Where the user's code ran it.
     phase
         `"forward"`, or `"backward"` for an op that only computes a derivative.
@@ -72,35 +57,58 @@ class Step:
         Its position in `trace.steps`.
     """
 
-    phase = "forward"
-    module = ""
-    turn = ""  # in a loop that the framework runs, such as "turn 3 of the while_loop"
-    hidden = False  # bookkeeping, which `trace.steps` leaves out
-    views = False  # its outputs are its input's own elements, so it does not use them up
-    by_name = False  # the user's code got its result, and could give it a name
-    doubt: str | None = None  # why a NaN that seems born here may be older
-    serial = -1
+    serial = -1  # its id: the position among all steps, hidden ones too
     number = -1
     outputs: Sequence[Value] = ()
-    pinned: Sequence[Value] = ()  # what it keeps whole once it has left the window
-    diagnoses: dict[tuple[int, Index], Diagnosis] | None = None  # made before values were dropped
+    context = Context()
+    iterations: tuple[Iteration, ...] = ()  # of the open loops, outermost first
+    user_call: UserCall | None = None
+    by_name = False  # the user's code got its result, and could give it a name
+    subject = ""  # what its doubt is about
+    alias: Alias | None = None  # for an ALIAS, unless the layouts of its values say it all
+    node: int | None = None  # its number in a graph model
+    gradients: Sequence[bool] = ()  # which inputs of a backward op flow from the loss
 
     def __init__(
         self,
         location: Location,
         name: str,
-        args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
-        inputs: Sequence[Value],
+        args: tuple[Any, ...] = (),
+        kwargs: Mapping[str, Any] = NO_KEYWORDS,
+        inputs: Sequence[Value] = (),
+        kind: StepKind = StepKind.OP,
+        hidden: bool = False,
+        doubt: Doubt | None = None,
     ) -> None:
-        self.location = location
-        self.name = name
-        self.args = args
-        self.kwargs = kwargs
-        self.inputs = inputs
+        """A `hidden` step is implied by the user's code, and is left out of `trace.steps`."""
+        self.location, self.name, self.args, self.kwargs = location, name, args, kwargs
+        self.inputs, self.kind, self.hidden, self.doubt = inputs, kind, hidden, doubt
+
+    @classmethod
+    def of(cls, location: Location, name: str, *inputs: Value, **fields: Any) -> "Step":
+        """Make a step whose arguments are its inputs."""
+        return cls(location, name, tuple(map(OPERAND, range(len(inputs)))), inputs=inputs, **fields)
+
+    @classmethod
+    def input(cls, location: Location, doubt: Doubt | None = None) -> "Step":
+        return cls(location, "input", kind=StepKind.INPUT, hidden=True, doubt=doubt)
+
+    @classmethod
+    def unseen_write(cls, location: Location, before: Value) -> "Step":
+        kind, doubt = StepKind.UNSEEN_WRITE, Doubt.UNSEEN_WRITE
+        return cls.of(location, "unseen write", before, kind=kind, hidden=True, doubt=doubt)
+
+    @classmethod
+    def view(cls, location: Location, inputs: Sequence[Value], alias: Alias | None) -> "Step":
+        kind, doubt = StepKind.ALIAS, Doubt.UNSEEN_WRITE
+        step = cls.of(location, "view", *inputs, kind=kind, hidden=True, doubt=doubt)
+        step.alias = alias
+        return step
 
     @property
     def op(self) -> str:
+        if self.kind is StepKind.COMPILED or self.name == "aten.lift_fresh":
+            return "jit" if self.kind is StepKind.COMPILED else "tensor"
         *owner, last = self.name.split(".")
         of_ufunc = owner and isinstance(getattr(np, owner[-1], None), np.ufunc)
         return f"{owner[-1]}.{last}" if of_ufunc else last
@@ -118,6 +126,19 @@ class Step:
         return self.location.source
 
     @property
+    def phase(self) -> str:
+        return self.context.phase
+
+    @property
+    def module(self) -> str:
+        return self.context.module
+
+    @property
+    def views(self) -> bool:
+        """Whether its outputs are only views of its inputs."""
+        return self.kind is StepKind.VIEW or (self.kind is StepKind.ALIAS and not self.alias)
+
+    @property
     def call(self) -> Call:
         return Call(self.name, self.args, self.kwargs, self.inputs, self.outputs)
 
@@ -131,84 +152,52 @@ class Step:
 
     def relation(self, output: int = 0) -> Relation | None:
         """Give the op's rule for this call, if it has one. It may raise `NotKeptError`."""
+        match self.kind:
+            case StepKind.OPAQUE | StepKind.UNRULED:
+                return None
+            case StepKind.UNSEEN_WRITE:
+                return relate(Call("identity", self.args, self.kwargs, self.inputs, self.outputs))
+            case StepKind.ALIAS:
+                return self._shared_memory(output)
+            case StepKind.VIEW if len(self.inputs) == 1 and self.inputs[0].strides is not None:
+                same_type = self.inputs[0].dtype == self.outputs[output].dtype
+                return relate(self.call, output) or (
+                    self._shared_memory(output) if same_type else None
+                )
+            case StepKind.EVICTED:
+                raise NotKeptError(f"Step {self.number} was not kept. A larger memory= keeps more.")
+            case StepKind.UNREGISTERED:
+                raise MissingRuleError(
+                    self.name, "the op to be registered before the trace is loaded"
+                )
         return relate(self.call, output)
 
     def known_relation(self, output: int = 0) -> Relation | None:
-        """Give the op's rule, unless that needs values which were dropped."""
+        """Give the op's rule, unless that needs something which the trace does not hold."""
         try:
             return self.relation(output)
         except NotKeptError:
             return None
 
-    def doubt_at(self, index: Index, output: int = 0) -> str | None:
-        """Say why the NaN or Inf at one element may not be this step's own work."""
-        return self.doubt
-
-    def decode(self, argument: Any) -> Any:
-        """Give one of the step's arguments with the values in place of its operands."""
-        return decode(argument, self.inputs)
-
-    def diagnose(self, index: Index, output: int = 0) -> Diagnosis:
-        """Say why a NaN or Inf was born at one element."""
-        return (self.diagnoses or {}).get((output, index)) or diagnose(self.call, index, output)
-
     def __repr__(self) -> str:
-        shapes = ", ".join(str(value.shape) for value in self.outputs)
-        return (
-            f"<step {self.number}: {self.op} -> {shapes} in `{self.source}`, {self.location.title}>"
-        )
+        shapes, where = ", ".join(str(value.shape) for value in self.outputs), self.location.title
+        return f"<step {self.number}: {self.op} -> {shapes} in `{self.source}`, {where}>"
+
+    def _shared_memory(self, output: int) -> Relation | None:
+        values = [*self.inputs, self.outputs[output]]
+        dtypes = {value.dtype for value in values}
+        if not self.alias and {dtype.char for dtype in dtypes} in ({"f", "F"}, {"d", "D"}):
+            return ComplexAlias([(value.layout, value.dtype.kind == "c") for value in values])
+        alias = self.alias or Alias([value.layout for value in self.inputs], values[-1].layout)
+        return alias if len(dtypes) == 1 and alias.aligned else None
 
 
-class OpaqueStep(Step):
-    """A call whose insides were not seen, and to which no rule applies."""
-
-    def relation(self, output: int = 0) -> Relation | None:
-        return None
-
-
-class HiddenStep(Step):
-    """An op that the user's code implies but does not spell, such as a list made an array."""
-
-    hidden = True
-
-
-class InputStep(HiddenStep):
-    """A tensor's first appearance."""
-
-    def __init__(self, location: Location, doubt: str | None) -> None:
-        super().__init__(location, "input", (), NO_KEYWORDS, ())
-        self.doubt = doubt
-
-    def diagnose(self, index: Index, output: int = 0) -> Diagnosis:
-        if self.doubt is None:
-            return super().diagnose(index, output)
-        return Diagnosis(
-            "It came from code that was not traced.",
-            "Look at the library call or thread that made it; include= traces inside a package.",
-        )
-
-
-class UnseenStep(HiddenStep):
-    """An array turned out to have been written by code that was not traced."""
-
-    doubt = "the array was changed, some time before this line, by code that was not traced"
-
-    def __init__(self, location: Location, before: Value) -> None:
-        super().__init__(location, "unseen write", (Operand(0),), NO_KEYWORDS, (before,))
-
-    def relation(self, output: int = 0) -> Relation | None:
-        return relate(Call("identity", self.args, self.kwargs, self.inputs, self.outputs))
-
-
-class AliasStep(HiddenStep):
-    """Values passed between arrays that share memory."""
-
-    doubt = UnseenStep.doubt
-
-    def __init__(self, location: Location, inputs: Sequence[Value], alias: Alias) -> None:
-        super().__init__(location, "view", tuple(map(Operand, range(len(inputs)))), {}, inputs)
-        self.alias = alias
-
-    def relation(self, output: int = 0) -> Relation | None:
-        same_type = all(value.dtype == self.outputs[0].dtype for value in self.inputs)
-        return self.alias if same_type and self.alias.aligned else None
+def check_index(index: Any, shape: tuple[int, ...]) -> Index:
+    """Turn what a user gave for one element into non-negative integers."""
+    entries = np.atleast_1d(index)
+    if entries.ndim != 1 or (entries.size and entries.dtype.kind not in "iu"):
+        raise BadTypeError(f"An element's index is one integer per axis, not {index!r}.")
+    given: list[int] = entries.tolist()
+    if len(given) != len(shape) or any(not -n <= i < n for i, n in zip(given, shape, strict=True)):
+        raise BadIndexError(f"There is no element {given} in a tensor of shape {shape}.")
+    return tuple(i % n for i, n in zip(given, shape, strict=True))

@@ -1,118 +1,134 @@
-"""A tensor as it was at one step, and what is left of it once its numbers are dropped."""
+"""A tensor as it was at one step, and what is left of it once its numbers are evicted."""
 
 import math
 import zlib
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from enum import Enum
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorviz.core.errors import NotKeptError
+from tensorviz.core.kinds import mask_of
 from tensorviz.core.stats.checks import peak
+from tensorviz.ops.arguments import loaded
 from tensorviz.ops.call import Index, Indices, Mask
-from tensorviz.tracing.model.copies import COPIES
+from tensorviz.tracing.model.aliasing import Alias, Layout
 
-if TYPE_CHECKING:
-    pass
-
-__all__ = ["KINDS", "Bits", "Recipe", "Value", "first_marked", "is_kind", "kind_of"]
+__all__ = [
+    "KINDS",
+    "Bits",
+    "Storage",
+    "Value",
+    "ViewRecipe",
+    "WriteRecipe",
+    "first_marked",
+    "kind_of",
+    "measure",
+    "worst",
+]
 
 KINDS = ("nan", "inf")
 _NUMBERS = (float, np.float32, np.integer, np.bool_)
 _WORTH_COMPRESSING = 2**10
 _MOST_REPLAYED_ELEMENTS = 2**30
+_BATCH, _LARGEST_BATCHED = 128, 2**14
+_BATCHED_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 
 
-def is_kind(array: NDArray[Any], kind: str) -> Mask:
-    """Mark the elements that are `"nan"` or `"inf"`. A complex `inf + nanj` is a NaN."""
-    if kind == "nan":
-        return np.asarray(np.isnan(array))
-    return np.asarray(np.isinf(array) & ~np.isnan(array))
+class _Readable(Protocol):
+    def __array__(self) -> NDArray[Any]: ...
 
 
-def kind_of(element: Any) -> str | None:
-    """Tell whether one element is `"nan"`, `"inf"` or neither."""
-    return "nan" if element != element else "inf" if np.isinf(element) else None
+Data = bytes | memoryview | complex | _Readable
 
 
-def first_marked(mask: Mask) -> Index | None:
-    """Give the index of the first marked element in C order."""
-    if not mask.size or not mask.flat[first := int(mask.argmax())]:
-        return None
-    return tuple(int(i) for i in np.unravel_index(first, mask.shape))
+class Storage(Enum):
+    """How much of a value's numbers the trace holds."""
+
+    WHOLE = "whole"
+    MASKS = "masks"  # its peak, and the places of its NaNs and Infs
+    STATISTICS = "statistics"  # its peak
+    LAZY = "lazy"  # nothing: it was never read whole, though a recipe may rebuild it
 
 
-class Bits:
+# Looking up an enum's member on its class is slow, and a value is made for every op.
+_WHOLE, _MASKS, _STATISTICS, _LAZY = Storage
+
+
+class Bits(NamedTuple):
     """A mask, stored small."""
 
-    __slots__ = ("_packed", "shape")
+    shape: tuple[int, ...]
+    packed: bytes
 
-    def __init__(self, mask: Mask) -> None:
-        self.shape = mask.shape
+    @classmethod
+    def of(cls, mask: Mask) -> "Bits":
         packed = np.packbits(mask).tobytes()
-        self._packed = zlib.compress(packed, 1) if mask.size > _WORTH_COMPRESSING else packed
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Bits) and (self._packed, self.shape) == (
-            other._packed,
-            other.shape,
+        return cls(
+            mask.shape, zlib.compress(packed, 1) if mask.size > _WORTH_COMPRESSING else packed
         )
 
-    def __hash__(self) -> int:
-        return hash(self._packed)
-
-    @property
-    def nbytes(self) -> int:
-        return len(self._packed)
-
     def mask(self) -> Mask:
-        size = math.prod(self.shape)
-        packed = zlib.decompress(self._packed) if size > _WORTH_COMPRESSING else self._packed
+        size, packed = math.prod(self.shape), self.packed
+        if size > _WORTH_COMPRESSING:
+            packed = zlib.decompressobj().decompress(packed, size // 8 + 1)
         bits = np.unpackbits(np.frombuffer(packed, np.uint8), count=size)
         return bits.view(np.bool_).reshape(self.shape)
 
 
-class Recipe(NamedTuple):
-    """How to rebuild a tensor that was not copied: `apply` reworks a writable copy of `base`."""
+class ViewRecipe(NamedTuple):
+    """How to rebuild a large view: read it from `inputs`, which share its memory."""
 
-    base: "Value"
-    apply: Callable[[NDArray[Any]], NDArray[Any]]
-    in_place: bool = False
+    inputs: "Sequence[Value]"
+    alias: Alias
+
+    def apply(self, first: NDArray[Any]) -> NDArray[Any]:
+        return self.alias.carry([first, *(each.load() for each in self.inputs[1:])], first.dtype)
+
+
+class WriteRecipe(NamedTuple):
+    """How to rebuild a large array after a small assignment: `inputs[0][key] = patch`."""
+
+    inputs: "Sequence[Value]"
+    key: object
+    patch: "Value"
+
+    def apply(self, first: NDArray[Any]) -> NDArray[Any]:
+        first[loaded(self.key, self.inputs)] = self.patch.load()
+        return first
 
 
 class Value:
-    """A tensor as it was at one step. `np.asarray(value)` gives its numbers while they are kept.
-
-    It is in one of three states. *Kept*: `data` holds its numbers. *Outlined*: only its peak and
-    the places of its NaNs and Infs are left. *Hollow*: it is a large array that was only viewed,
-    or written in a small part, so it was never read whole, and a `recipe` may rebuild it.
-    """
+    """A tensor as it was at one step. `np.asarray(value)` gives its numbers while they are kept."""
 
     maker = -1  # the serial of the step that made it
-    seen = -1  # the serial of the last step that used it
-    live: Callable[[], Any] | None = None  # gives the user's object while it holds these numbers
-    parent: "Value | None" = None  # for a view, the whole array at that time
-    order = "C"
-    recipe: Recipe | None = None
-    patch: "Value | None" = None  # for a hollow value, the part that its step wrote
-    bound = 0.0  # for a hollow value, what its peak may be
+    last_use = -1  # the serial of the last step that used it
     name = ""
-    names: tuple[str | None, ...] | None = None  # of its axes, if the user gave any
-    strides: tuple[int, ...] | None = None  # in bytes, if the framework has them
-    buffer = 0  # equal for the operands and results of one step that share memory
-    shown = False  # it was printed, plotted or saved
-    handled = False  # a step that is no longer kept used it, and stayed finite
-    shares: Any = None
-    _peak: float | None = None
-    _outline: dict[str, Bits] | None = None
+    names: tuple[str | None, ...] | None = None  # of its axes
+    labels: tuple[Sequence[object] | None, ...] | None = None  # of the positions along each axis
+    limits: tuple[float, float] | None = None  # the range of a quantised tensor
+    # Where it lay in memory, in bytes. A step's values that share memory have equal `buffer`s.
+    strides: tuple[int, ...] | None = None
+    offset = 0
+    buffer = 0
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], data: Any = None) -> None:
+    # What `storage` says is held.
+    order: Literal["C", "F"] = "C"  # of `data`, if that is raw bytes
+    masks: dict[str, Bits] | None = None  # by "nan", "inf" and "-inf"
+    recipe: ViewRecipe | WriteRecipe | None = None
+    patch: "Value | None" = None  # the part of a lazy value that its step wrote
+    bound = 0.0  # an upper bound on a lazy value's peak
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], data: Data | None = None
+    ) -> None:
         self.shape = shape
         self.dtype = dtype
         self.data = data
-        # Python finds these faster on the object than on its class.
-        self.parent = self._peak = self._outline = None
+        self.storage = _LAZY if data is None else _WHOLE
+        self.known_peak: float | None = None
 
     @property
     def ndim(self) -> int:
@@ -123,45 +139,53 @@ class Value:
         return math.prod(self.shape)
 
     @property
+    def layout(self) -> Layout:
+        return Layout(self.offset, self.shape, self.strides or (), self.dtype.itemsize)
+
+    @property
+    def whole(self) -> bool:
+        return self.storage is _WHOLE
+
+    @property
     def lazy(self) -> bool:
-        return self.data is None and self._peak is None
+        return self.storage is _LAZY
+
+    @property
+    def copy(self) -> bytes | memoryview | None:
+        """Its raw bytes, if the trace made its own copy of them."""
+        return data if type(data := self.data) is bytes or type(data) is memoryview else None
 
     @property
     def weight(self) -> int:
         """The bytes that it costs the trace."""
-        size = len(self.data) if type(self.data) in COPIES else 0
-        return size + sum(bits.nbytes for bits in self._outline.values()) if self._outline else size
-
-    @property
-    def alive(self) -> bool:
-        """Whether the traced program could still use it."""
-        return self.live is not None and self.live() is not None
+        size = len(data) if type(data := self.data) is bytes or type(data) is memoryview else 0
+        return size + sum(len(bits.packed) for bits in self.masks.values()) if self.masks else size
 
     @property
     def peak(self) -> float:
         """NaN if it has a NaN, else its largest magnitude."""
-        if self._peak is None:
-            if self.data is None:
+        if self.known_peak is None:
+            if self.storage is _LAZY:
                 return self.bound
-            self._peak = self._measure()
-        return self._peak
+            self.known_peak = self._measure()
+        return self.known_peak
 
     @property
     def finite(self) -> bool:
-        return math.isfinite(self._peak or self.peak)
+        return math.isfinite(self.known_peak or self.peak)
 
     def load(self) -> NDArray[Any]:
         """Return the values, read-only, or raise `NotKeptError`."""
-        array = self._read() if self.data is not None else self._replay()
+        array = self._read() if self.storage is _WHOLE else self._replay()
         array.flags.writeable = False
         return array
 
     def take(self, indices: Indices) -> NDArray[Any]:
         """Return the elements at `(k, ndim)` indices. NaNs and Infs outlive the other numbers."""
-        if self.data is not None or not self._outline:
+        if self.storage is not _MASKS:
             return _pick(self.load(), indices)
         elements = np.zeros(len(indices), self.dtype)
-        for element, bits in self._outline.items():
+        for element, bits in (self.masks or {}).items():
             elements[_pick(bits.mask(), indices)] = float(element)
         if not elements.all():
             raise self._not_kept()
@@ -169,42 +193,54 @@ class Value:
 
     def at(self, index: Index) -> Any:
         """Return one element."""
-        if self.data is not None:
+        if self.storage is _WHOLE:
             return self._read()[index]
         return self.take(np.array([index], np.int64))[0]
 
     def where(self, kind: str) -> Mask:
         """Mark the elements that are `"nan"` or `"inf"`, which is known when `load` fails."""
-        if self.lazy or (self.data is not None and not self.finite):
-            return is_kind(self.load(), kind)
+        if self.storage is _LAZY or (self.storage is _WHOLE and not self.finite):
+            return mask_of(self.load(), kind)
         mask = np.zeros(self.shape, np.bool_)
-        for element, bits in (self._outline or {}).items():
+        for element, bits in (self.masks or {}).items():
             if (element == "nan") == (kind == "nan"):
                 mask |= bits.mask()
         return mask
 
     def has(self, kind: str, indices: Indices) -> Mask:
         """Tell which of the elements at `(k, ndim)` indices are of a kind."""
-        if self.data is not None:
-            return is_kind(self.take(indices), kind)
+        if self.storage is _WHOLE:
+            return mask_of(self.take(indices), kind)
         return _pick(self.where(kind), indices)
 
-    def release(self, outline: bool = True) -> None:
-        """Drop the numbers. Without an `outline`, nothing may ask where its NaNs are."""
-        if self.data is not None and not self.finite and outline and self._outline is None:
-            array = self._read()
-            masks = {"nan": np.isnan(array)}
-            if not masks["nan"].all() and np.isinf(array).any():
-                infinite = is_kind(array, "inf")
-                negative = infinite & (array.real < 0)
-                masks |= {"inf": infinite ^ negative, "-inf": negative}
-            self._outline = {key: Bits(np.asarray(m)) for key, m in masks.items() if m.any()}
-        self.data = self.recipe = None
+    def saturated(self) -> Mask:
+        """Mark the elements at a quantised tensor's limits. A limit of 0 does not count."""
+        return np.isin(self.load(), [limit for limit in self.limits or () if limit])
+
+    def fill(self, data: Data) -> None:
+        """Give it numbers."""
+        self.data, self.storage = data, _WHOLE
 
     def refill(self, other: "Value") -> None:
         """Take the numbers of a value that agrees with this one."""
-        self.data, self.order, self.recipe = other.data, other.order, None
-        self._peak, self._outline = other._peak, other._outline
+        self.data, self.storage, self.order = other.data, other.storage, other.order
+        self.known_peak, self.masks, self.recipe = other.known_peak, other.masks, None
+
+    def evict(self, masks: bool = True) -> None:
+        """Drop the numbers, and keep their peak. Without `masks`, nothing may ask for its NaNs."""
+        if self.storage is _WHOLE and not self.finite and masks and self.masks is None:
+            array = self._read()
+            found = {"nan": np.isnan(array)}
+            if not found["nan"].all() and (infinite := mask_of(array, "inf")).any():
+                negative = infinite & (array.real < 0)
+                found |= {"inf": infinite ^ negative, "-inf": negative}
+            self.masks = {key: Bits.of(np.asarray(m)) for key, m in found.items() if m.any()}
+        self.discard()
+
+    def discard(self) -> None:
+        """Drop the numbers without reading them."""
+        self.data = self.recipe = None
+        self.storage = _MASKS if self.masks else _LAZY if self.known_peak is None else _STATISTICS
 
     def agrees_with(self, other: "Value") -> bool:
         """Tell whether what is left of this value fits the numbers of another."""
@@ -221,27 +257,26 @@ class Value:
         return self.load()[key]
 
     def __repr__(self) -> str:
-        state = "" if self.data is not None or self.recipe else ", not kept"
+        state = "" if self.whole or self.recipe else ", not kept"
         return f"<{self.dtype.name} {self.shape}{state}>"
 
     def _read(self) -> NDArray[Any]:
-        if type(self.data) in COPIES:
-            order: Any = self.order
-            return np.ndarray(self.shape, self.dtype, self.data, order=order)
-        return np.asarray(self.data, self.dtype).view()
+        if type(data := self.data) is bytes or type(data) is memoryview:
+            return np.ndarray(self.shape, self.dtype, data, order=self.order)
+        return np.asarray(data, self.dtype).view()
 
     def _measure(self) -> float:
         return abs(float(self.data)) if isinstance(self.data, _NUMBERS) else peak(self._read())
 
     def _replay(self) -> NDArray[Any]:
-        recipes: list[Recipe] = []
+        recipes = []
         value, work = self, 0
-        while value.data is None:
+        while not value.whole:
             if value.recipe is None or work > _MOST_REPLAYED_ELEMENTS:
                 raise self._not_kept()
             recipes.append(value.recipe)
-            work += 0 if value.recipe.in_place else value.size
-            value = value.recipe.base
+            work += value.size if isinstance(value.recipe, ViewRecipe) else 0
+            value = value.recipe.inputs[0]
         array = value.load().copy()
         for recipe in reversed(recipes):
             array = recipe.apply(array)
@@ -251,6 +286,45 @@ class Value:
         return NotKeptError(
             f"The values of this {self.shape} tensor were not kept. A larger memory= keeps more."
         )
+
+
+def kind_of(element: Any) -> str | None:
+    """Tell whether one element is `"nan"`, `"inf"` or neither."""
+    return "nan" if element != element else "inf" if np.isinf(element) else None
+
+
+def first_marked(mask: Mask) -> Index | None:
+    """Give the index of the first marked element in C order."""
+    if not mask.size or not mask.flat[first := int(mask.argmax())]:
+        return None
+    return tuple(int(i) for i in np.unravel_index(first, mask.shape))
+
+
+def worst(values: Iterable[Value]) -> float:
+    """Give NaN if any of the values has one, else their largest magnitude."""
+    largest = 0.0
+    for value in values:
+        if (found := value.peak) > largest or math.isnan(found):
+            largest = found
+    return largest
+
+
+def measure(values: Sequence[Value]) -> None:
+    """Find the peaks of small values in batches, to avoid a NumPy call for each."""
+    for start in range(0, len(values), _BATCH):
+        waiting = {
+            value: data
+            for value in values[start : start + _BATCH]
+            if type(data := value.data) is bytes and 0 < len(data) <= _LARGEST_BATCHED
+            if value.known_peak is None
+        }
+        for dtype in _BATCHED_TYPES:
+            if batch := [value for value in waiting if value.dtype is dtype]:
+                copies = [*map(waiting.__getitem__, batch)]
+                starts = np.cumsum([0, *map(len, copies[:-1])]) // dtype.itemsize
+                peaks = np.maximum.reduceat(np.abs(np.frombuffer(b"".join(copies), dtype)), starts)
+                for value, found in zip(batch, peaks.tolist(), strict=True):
+                    value.known_peak = found
 
 
 def _pick(array: NDArray[Any], indices: Indices) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Where a Python NaN or Inf that no step made can have come from."""
+"""The provenance of a Python NaN or Inf that no step made."""
 
 import cmath
 import math
@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorviz.tracing.instrument.patcher import Instrumenter
 
-__all__ = ["LooseFloats", "is_shared"]
+__all__ = ["UntracedFloats", "is_shared"]
 
 _SHARED = {id(constant) for constant in (np.nan, np.inf, math.nan, math.inf)}
 _FEW = 256
@@ -17,16 +17,16 @@ _DEEPEST = 64
 
 
 def is_shared(number: Any) -> bool:
-    """Tell whether a float is `np.nan` or its like, whose identity says nothing of its past."""
+    """Tell whether a float is a constant such as `np.nan`, whose id says nothing of its source."""
     return id(number) in _SHARED
 
 
-class LooseFloats:
-    """Each is written in the code, or was there before the trace, or came by a way not seen."""
+class UntracedFloats:
+    """Each is a literal, or existed before the trace, or came from code that was not traced."""
 
     def __init__(self, instrumenter: Instrumenter) -> None:
         self._instrumenter = instrumenter
-        self._written: dict[int, Any] = {}  # held, so that their ids stay theirs
+        self._written: dict[int, Any] = {}  # held, so that their ids are not reused
         self._room = _FEW
         self._listed: dict[int, tuple[Any, str]] = {}
         self._searched: set[int] = set()
@@ -43,7 +43,7 @@ class LooseFloats:
         return is_shared(number) or id(number) in self._written
 
     def older_name(self, number: Any) -> str | None:
-        """Name the item of a list of numbers that it was before the trace, if it was one."""
+        """Give a name such as `losses[3]` to a number that was in a list before the trace."""
         for each in self._instrumenter.older() if id(number) not in self._listed else ():
             if type(each) is list and id(each) not in self._searched:
                 self._searched.add(id(each))

@@ -13,7 +13,7 @@ _RARELY = 200
 def fewer_full_collections() -> Iterator[None]:
     """Put off the collections of the oldest objects. Young garbage is collected as before.
 
-    A trace's own objects set them off, though they are in no cycle, and the plain run has none.
+    A trace's many objects trigger them, though they form no cycles. The plain run has none.
     """
     young, middle, old = gc.get_threshold()
     gc.set_threshold(young, middle, max(old, _RARELY))
@@ -21,5 +21,5 @@ def fewer_full_collections() -> Iterator[None]:
         yield
     finally:
         young, middle, now = gc.get_threshold()
-        if now == _RARELY > old:  # Else another trace, or the traced code, has set it.
+        if now == _RARELY > old:  # Otherwise another trace, or the traced code, has changed it.
             gc.set_threshold(young, middle, old)

@@ -11,10 +11,8 @@ from numpy.typing import NDArray
 from tensorviz.core.dtypes import is_numeric
 from tensorviz.ops import meaning
 from tensorviz.tracing.instrument.type_kinds import KIND, TENSORS, Kind, array_in
+from tensorviz.tracing.model import NO_KEYWORDS, OPERAND, Location, Step, Value
 from tensorviz.tracing.model.lazy_steps import VIEWING
-from tensorviz.tracing.model.location import Location
-from tensorviz.tracing.model.steps import NO_KEYWORDS, OPERAND, HiddenStep, Step
-from tensorviz.tracing.model.values import Value
 from tensorviz.tracing.record.backend import Finish
 from tensorviz.tracing.record.floats import is_shared
 from tensorviz.tracing.record.operands import Operands
@@ -34,7 +32,7 @@ class NumpyOps:
     def begin(
         self, location: Location, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> Finish:
-        """Write down a call's operands, and give what records its result."""
+        """Record a call's operands, and give a function that records its result."""
         operands = Operands(self._recorder, location)
         # A random generator's method has the generator before the array that it may write to.
         given = [*args[:2], *(kwargs[key] for key in _FIRST_PARAMETERS if key in kwargs)]
@@ -58,7 +56,7 @@ class NumpyOps:
     def begin_consuming(
         self, location: Location, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> tuple[Finish, Iterator[Any]]:
-        """Begin `sum(generator)` or its like. Each item is written down as the op takes it."""
+        """Begin a call such as `sum(generator)`. Each item is recorded as the op takes it."""
         operands = Operands(self._recorder, location)
         items: list[Any] = []
 
@@ -93,7 +91,9 @@ class NumpyOps:
 
     def take(self, location: Location, source: Value, index: tuple[int, ...], element: Any) -> None:
         """Note that a scalar is an element of a tensor, though no subscript says so."""
-        step = HiddenStep(location, "numpy.getitem", (OPERAND(0), index), NO_KEYWORDS, (source,))
+        step = Step(
+            location, "numpy.getitem", (OPERAND(0), index), NO_KEYWORDS, (source,), hidden=True
+        )
         self._recorder.record(step, (element,))
 
     def _finish_view(self, step: Step, source: NDArray[Any], result: Any) -> None:
@@ -108,17 +108,14 @@ class NumpyOps:
 
     def _add(self, step: Step, array: NDArray[Any], value: Value) -> None:
         """Finish a step whose one output is an array."""
-        step.outputs = (value,)
-        self._recorder.history.add(step)
-        self._arrays.bind(array, value, step.location)
+        self._arrays.bind(array, self._recorder.emit(step, value), step.location)
         self._recorder.settle(step)
 
     def _finish_list(self, step: Step, array: NDArray[Any], result: Any) -> None:
-        """Follow the floats that `tolist` gives: all of a few, and of many the bad ones."""
+        """Follow the floats that `tolist` gives: all of a few, or else the non-finite ones."""
         if not is_numeric(array.dtype):
             return
-        step.outputs = (self._arrays.capture(array),)
-        self._recorder.history.add(step)
+        self._recorder.emit(step, self._arrays.capture(array))
         self._recorder.settle(step)
         if array.dtype.kind not in "biu":
             for index in np.argwhere(~np.isfinite(array) | (array.size <= _FEW)).tolist():

@@ -17,9 +17,7 @@ from tensorviz.tracing.instrument.type_kinds import (
     contents,
     is_stateless,
 )
-from tensorviz.tracing.model.location import Location
-from tensorviz.tracing.model.steps import OPERAND, OpaqueStep
-from tensorviz.tracing.model.values import Value
+from tensorviz.tracing.model import OPERAND, Doubt, Location, Step, StepKind, Value
 from tensorviz.tracing.record.dataframes import numbers_of
 from tensorviz.tracing.record.floats import is_shared
 from tensorviz.tracing.record.operands import Operands
@@ -27,7 +25,7 @@ from tensorviz.tracing.record.recorder import Recorder
 
 __all__ = ["OpaqueCall"]
 
-_MOST_ITEMS = 256  # per container, so that a call in a loop does not cost its arguments' length
+_MOST_ITEMS = 256  # per container, so that a call's cost does not grow with its arguments
 _DEEPEST = 3
 
 
@@ -52,20 +50,20 @@ class OpaqueCall:
         self._whole = whole
         # Comparing bytes would miss a NaN that is written over a NaN.
         self._outputs = {id(kwargs[key]) for key in OUTPUT_KEYWORDS if key in kwargs}
-        self.step = recorder.running = OpaqueStep(location, name, (), {}, self._inputs)
+        self.step = recorder.running = Step(location, name, (), {}, self._inputs, StepKind.OPAQUE)
         self.step.by_name = True
         self.step.args = tuple(self._argument(x) for x in args)
         self.step.kwargs = {key: self._argument(x) for key, x in kwargs.items()}
         recorder.libraries.append(weakref.ref(self, recorder.libraries.remove))
 
-    def hear_return(self, result: Any, frame: FrameType) -> None:
+    def note_return(self, result: Any, frame: FrameType) -> None:
         """Take a bad result that a callback hands to the library as one more input."""
         caller = frame.f_back
-        if caller is None or self._recorder.instrumenter.user_code[caller.f_code.co_filename]:
+        if caller is None or self._recorder.user_code[caller.f_code.co_filename]:
             return
         for x in _tensors([result], _MOST_ITEMS):
             if (value := self._recorder.current(x)) and not value.finite:
-                # The first one is the likeliest cause, and of the rest one per kind is enough.
+                # The first is the likeliest cause. After it, one NaN and one Inf are enough.
                 kinds = {cmath.isnan(each.peak) for each in self._inputs[self._returned or 0 :]}
                 if self._returned is None or cmath.isnan(value.peak) not in kinds:
                     self._returned = len(self._inputs) if self._returned is None else self._returned
@@ -82,15 +80,14 @@ class OpaqueCall:
         recorder.doubt_reading(self.step)
         recorder.record(self.step, [*made.values(), *written])
         if not self.step.outputs:
-            for value in self._inputs:
-                value.shown = True
-            recorder.note_escape(self.step)
+            recorder.tables.escaped.update(self._inputs)
+            recorder.note_lost(self.step)
 
     def lend(self) -> None:
         """End a call that gives an iterator over its arguments, whose items we do not see."""
         self._end()
         self._recorder.running = None
-        self._recorder.note_escape(self.step)
+        self._recorder.note_lost(self.step)
 
     def _end(self) -> None:
         libraries = self._recorder.libraries
@@ -125,7 +122,7 @@ class OpaqueCall:
         return value is not None and not value.finite
 
     def _search_further(self) -> None:
-        """Take the first bad tensors of long arguments, now that the result is bad."""
+        """Add the non-finite tensors of long arguments as inputs, now that the result has some."""
         known = filter(None, map(self._recorder.current, _tensors(self._unsearched, sys.maxsize)))
         self._inputs += islice((value for value in known if not value.finite), _MOST_ITEMS)
 
@@ -139,7 +136,7 @@ class OpaqueCall:
             self._doubt(owner)
 
     def _doubt(self, x: Any) -> None:
-        self.step.doubt = f"it may already have been inside the {type(x).__name__} that was passed"
+        self.step.doubt, self.step.subject = Doubt.IN_OBJECT, type(x).__name__
 
     def _add(self, x: Any, value: Value) -> Any:
         self._inputs.append(value)

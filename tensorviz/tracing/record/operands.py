@@ -1,15 +1,14 @@
-"""Write a call's arguments down, with an `Operand` for each tensor."""
+"""Record a call's arguments, with an `Operand` for each tensor."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from tensorviz.ops.arguments import map_leaves
 from tensorviz.ops.call import Operand
 from tensorviz.tracing.instrument.type_kinds import KIND, Kind, is_stateless
-from tensorviz.tracing.model.location import Location
-from tensorviz.tracing.model.steps import NO_KEYWORDS, OPERAND, HiddenStep, OpaqueStep, Step
-from tensorviz.tracing.model.values import Value
+from tensorviz.tracing.model import OPERAND, Doubt, Location, Step, StepKind, Value
 from tensorviz.tracing.record.recorder import Recorder
 
 __all__ = ["Operands"]
@@ -29,16 +28,16 @@ class Operands:
         self._recorder = recorder
         self._location = location
         self.inputs = [] if inputs is None else inputs
-        self._older = False  # within a list that came in whole, and is named as one tensor
-        self.foreign = False  # one of them would bend NumPy's rules
+        self._older = False  # inside a list that existed before the trace, and counts as one tensor
+        # One of them is a data frame or a subclass, for which NumPy's rules may not hold.
+        self.foreign = False
         self.unseen = False  # one of them holds numbers that we cannot follow
 
     def step(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Step:
-        """Begin the step of an op whose arguments are already written down."""
-        cls = OpaqueStep if self.foreign or self.unseen else Step
-        step = self._recorder.running = cls(self._location, name, args, kwargs, self.inputs)
-        if self.unseen:
-            step.doubt = "it may already have been inside one of the arguments"
+        """Begin the step of an op whose arguments are already encoded."""
+        step = self._recorder.running = Step(self._location, name, args, kwargs, self.inputs)
+        if self.foreign or self.unseen:
+            step.kind, step.doubt = StepKind.OPAQUE, Doubt.IN_ARGUMENT if self.unseen else None
         return step
 
     def encode(self, x: Any, whole: bool = True, depth: int = 0) -> Any:
@@ -65,13 +64,9 @@ class Operands:
     def literal(self, numbers: Any) -> None:
         """Add Python numbers that no traced op made."""
         if (array := _as_array(numbers)) is not None:
-            step = HiddenStep(self._location, "numpy.array", (array.tolist(),), NO_KEYWORDS, ())
-            step.outputs = (self._recorder.arrays.capture(array),)
-            step.doubt = (
-                "no traced op made this Python number: it is a constant, or came from a library"
-            )
-            self._recorder.history.add(step)
-            self._add(step.outputs[0])
+            step = Step(self._location, "numpy.array", (array.tolist(),), hidden=True)
+            step.doubt = Doubt.UNSEEN_NUMBER
+            self._add(self._recorder.emit(step, self._recorder.arrays.capture(array)))
 
     def _add(self, value: Value) -> Operand:
         self.inputs.append(value)
@@ -81,9 +76,9 @@ class Operands:
         return int(x) if KIND[type(x)] is Kind.SCALAR and x.dtype.kind in "iu" else self.encode(x)
 
     def _sequence(self, items: Any, depth: int) -> Any:
-        """A list of followed floats, or one that came in with a NaN, becomes a single tensor."""
+        """Encode a list. One of traced floats, or an older one with a NaN, becomes one tensor."""
         first = len(self.inputs)
-        self._recorder.history.weight += len(items) * _POINTER_BYTES
+        self._recorder.charge(len(items) * _POINTER_BYTES)
         if not depth:
             self._older = self._recorder.instrumenter.older_name(items) is not None
         encoded = type(items)([self.encode(item, True, depth + 1) for item in items])
@@ -99,11 +94,12 @@ class Operands:
         del self.inputs[first:]
         value = self._recorder.arrays.capture(array)
         if found:
-            step = HiddenStep(
-                self._location, "numpy.array", (_shift(encoded, first),), NO_KEYWORDS, found
+            own = map_leaves(
+                lambda x: Operand(x.position - first) if type(x) is Operand else x, encoded
             )
-            step.outputs = (value,)
-            self._recorder.history.add(step)
+            self._recorder.emit(
+                Step(self._location, "numpy.array", (own,), inputs=found, hidden=True), value
+            )
         else:
             self._recorder.introduce(items, value, self._location)
         return self._add(value)
@@ -115,9 +111,3 @@ def _as_array(items: Any) -> Any:
     except (ValueError, TypeError, OverflowError):
         return None
     return array if array.dtype.kind in "fc" else None
-
-
-def _shift(encoded: Any, first: int) -> Any:
-    if type(encoded) is Operand:
-        return Operand(encoded.position - first)
-    return [_shift(item, first) for item in encoded] if type(encoded) in (list, tuple) else encoded

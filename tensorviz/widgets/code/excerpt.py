@@ -30,30 +30,30 @@ class Excerpt:
     lines: list[Line]
 
     def payload(self) -> Json:
-        """Give the excerpt as `createExcerpt` of `static/excerpt.js` takes it."""
+        """Give the excerpt as `createExcerpt` of `static/code/excerpt.js` takes it."""
         return {"title": self.title, "lines": [line._asdict() for line in self.lines]}
 
 
-def excerpt_of(place: Location, before: int = 2, after: int = 1) -> Excerpt:
+def excerpt_of(location: Location, before: int = 2, after: int = 1) -> Excerpt:
     """Give an expression with some lines on each side, less their common indentation."""
-    first, _, last, _ = place.span
+    first, _, last, _ = location.span
     last = min(last, first + _MOST_MARKED_LINES - 1)
-    numbers = range(max(1, first - before), min(len(place.lines), last + after) + 1)
-    lines = [split_line(place, number) for number in numbers]
+    numbers = range(max(1, first - before), min(len(location.lines), last + after) + 1)
+    lines = [split_line(location, number) for number in numbers]
     whole = ["".join(line[1:]) for line in lines]
     bare = textwrap.dedent("\n".join(whole)).split("\n")
     filled = [position for position, text in enumerate(bare) if text]
     if not filled:
-        return Excerpt(place.title, [])
+        return Excerpt(location.title, [])
     indent = len(whole[filled[0]]) - len(bare[filled[0]])
     shown = lines[filled[0] : filled[-1] + 1]
-    return Excerpt(place.title, [_trimmed(line, indent) for line in shown])
+    return Excerpt(location.title, [_trimmed(line, indent) for line in shown])
 
 
-def split_line(place: Location, number: int) -> Line:
-    """Cut one line of a place's file. Indentation is never marked."""
-    first, start, last, stop = place.span
-    text = place.lines[number - 1].rstrip().encode()
+def split_line(location: Location, number: int) -> Line:
+    """Cut one line of a location's file. Indentation is never marked."""
+    first, start, last, stop = location.span
+    text = location.lines[number - 1].rstrip().encode()
     start = start if number == first else len(text) - len(text.lstrip())
     start = start if first <= number <= last else len(text)
     stop = stop if number == last else len(text)

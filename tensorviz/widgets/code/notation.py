@@ -75,7 +75,7 @@ class Notation:
 
 
 def notation_of(step: Step, history: History | None = None) -> Notation:
-    """Label a step's tensors. One that the source does not name is called after its maker."""
+    """Label a step's tensors. One that the source does not name is labelled by its op."""
     tree = _parse(step.location) if step.phase == "forward" else None
     spelt = dict(_spellings(step, tree)) if tree else {}
     inputs = [
@@ -96,13 +96,15 @@ def notation_of(step: Step, history: History | None = None) -> Notation:
     return Notation(inputs, outputs, "", [Term(label, i) for i, label in enumerate(inputs)])
 
 
-def assigned_name(place: Location) -> str:
+def assigned_name(location: Location) -> str:
     """Give the variable that an expression is at once assigned to, or nothing."""
-    first, _, last, _ = place.span
-    if last > len(place.lines):
+    first, _, last, _ = location.span
+    if last > len(location.lines):
         return ""
-    found = _ASSIGNMENT.search(split_line(place, first).before[-_LONGEST_PARSED:])
-    return found[1] if found and _END_OF_STATEMENT.fullmatch(split_line(place, last).after) else ""
+    found = _ASSIGNMENT.search(split_line(location, first).before[-_LONGEST_PARSED:])
+    return (
+        found[1] if found and _END_OF_STATEMENT.fullmatch(split_line(location, last).after) else ""
+    )
 
 
 def abridge(text: str, length: int = _LONGEST_LABEL) -> str:
@@ -110,11 +112,11 @@ def abridge(text: str, length: int = _LONGEST_LABEL) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
-def _parse(place: Location) -> ast.AST | None:
-    first, _, last, _ = place.span
-    if last > len(place.lines) or len(place.source) > _LONGEST_PARSED:
+def _parse(location: Location) -> ast.AST | None:
+    first, _, last, _ = location.span
+    if last > len(location.lines) or len(location.source) > _LONGEST_PARSED:
         return None
-    text = "\n".join(split_line(place, number).marked for number in range(first, last + 1))
+    text = "\n".join(split_line(location, number).marked for number in range(first, last + 1))
     for attempt in (text, f"({text}\n)"):
         try:
             (statement,) = ast.parse(attempt).body
@@ -125,7 +127,7 @@ def _parse(place: Location) -> ast.AST | None:
 
 
 def _operator(step: Step) -> str:
-    """Give what an op means, but not for `np.dot` or a convolution, which only sum alike."""
+    """Give an op's meaning, except for `np.dot` and convolutions, which have no operator."""
     means = meaning(step.name)
     return "" if means == "matmul" and step.op not in ("matmul", "mm", "bmm", "mv") else means
 

@@ -1,7 +1,7 @@
 """Find the loops and the modules in a run of steps.
 
-A trace holds no call stack, so a loop is known by its repeats: a turn starts each time that one
-op, the loop's anchor, runs again.
+Python's loops are not recorded, so a loop is recognised by its repeats: an iteration starts each
+time that one op, the loop's anchor, runs again.
 """
 
 import re
@@ -21,8 +21,8 @@ Numbers = NDArray[np.int64]
 Path = tuple[str, ...]
 
 _SHORTEST_LOOP = 12
-# With fewer turns than this, only turns of like length tell a loop from a helper's calls.
-_MANY_TURNS = 20
+# With fewer iterations than this, repeats count as a loop only if their lengths are similar.
+_MANY_ITERATIONS = 20
 _LIKE = 1.25
 # The number in `h.3` stays with its list, which would otherwise be a fold of its own.
 _SEPARATOR = re.compile(r"\.(?!\d)")
@@ -31,23 +31,23 @@ _BACKWARD = "backward:"
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """Turn `i` is the steps from `bounds[i]` to `bounds[i + 1]`."""
+    """Iteration `i` is the steps from `bounds[i]` to `bounds[i + 1]`."""
 
     bounds: Numbers
     path: Path
 
     @property
-    def turns(self) -> int:
+    def iterations(self) -> int:
         return len(self.bounds) - 1
 
     def steps(self, first: int, stop: int) -> range:
-        """Give the steps of a range of turns."""
+        """Give the steps of a range of iterations."""
         return range(int(self.bounds[first]), int(self.bounds[stop]))
 
-    def turn(self, number: int) -> int | None:
-        """Give the turn in which a step ran, if it is one of the loop's."""
-        turn = int(self.bounds.searchsorted(number, "right")) - 1
-        return turn if 0 <= turn < self.turns else None
+    def iteration(self, number: int) -> int | None:
+        """Give the iteration in which a step ran, if it is one of the loop's."""
+        iteration = int(self.bounds.searchsorted(number, "right")) - 1
+        return iteration if 0 <= iteration < self.iterations else None
 
 
 class Module(NamedTuple):
@@ -71,7 +71,7 @@ class Folder:
 
     def __init__(self, history: History) -> None:
         numbers, sketches = history.sketches()
-        # Shapes may change from turn to turn.
+        # Shapes may change from one iteration to the next.
         ops: dict[tuple[object, ...], int] = {}
         codes = [ops.setdefault(sketch[:4], len(ops)) for sketch in sketches]
         self._ops: Numbers = np.array(codes, np.int64)[numbers]
@@ -85,7 +85,7 @@ class Folder:
             start = steps.start
             for bounds in sorted(_loops(self._ops, steps), key=lambda bounds: int(bounds[0])):
                 loop = Loop(bounds, path)
-                inside = loop.steps(0, loop.turns)
+                inside = loop.steps(0, loop.iterations)
                 if len(self._common(inside)) == len(path) or inside == steps:
                     parts += [*self._modules(range(start, inside.start), path), loop]
                     start = inside.stop
@@ -125,7 +125,7 @@ def module_text(module: str) -> str:
 
 
 def _loops(ops: Numbers, steps: range) -> Iterator[Numbers]:
-    """Give the bounds of the turns of each outermost loop."""
+    """Give the bounds of the iterations of each outermost loop."""
     waiting = [(steps.start, steps.stop, 2)]
     while waiting:
         start, stop, least = waiting.pop()
@@ -135,9 +135,9 @@ def _loops(ops: Numbers, steps: range) -> Iterator[Numbers]:
             low, high = start + first, start + last + 1
             if high - low < _SHORTEST_LOOP:
                 continue
-            starts = low + _turn_starts(ops[low:high], least)
+            starts = low + _iteration_starts(ops[low:high], least)
             lengths = np.diff(starts if len(starts) > 2 else [*starts, high])
-            if len(starts) < _MANY_TURNS and lengths.max() > _LIKE * lengths.min():
+            if len(starts) < _MANY_ITERATIONS and lengths.max() > _LIKE * lengths.min():
                 waiting.append((low, high, len(starts) + 1))
                 continue
             end = min(high, int(starts[-1] + lengths.max()))
@@ -146,7 +146,7 @@ def _loops(ops: Numbers, steps: range) -> Iterator[Numbers]:
 
 
 def _repeating(ops: Numbers, least: int) -> list[tuple[int, int]]:
-    """Give the first and last position of each stretch that ops which run `least` times span."""
+    """Give the first and last position of each stretch covered by ops that run `least` times."""
     counts, positions = np.bincount(ops), np.arange(len(ops))
     lasts = np.zeros_like(counts)
     np.maximum.at(lasts, ops, positions)
@@ -157,8 +157,8 @@ def _repeating(ops: Numbers, least: int) -> list[tuple[int, int]]:
     return list(zip(starts[long].tolist(), ends[long].tolist(), strict=True))
 
 
-def _turn_starts(ops: Numbers, least: int) -> Numbers:
-    """Anchor on the first op that runs no more often than most: a helper may run twice a turn."""
+def _iteration_starts(ops: Numbers, least: int) -> Numbers:
+    """Start each iteration at the first op with a usual count: a helper may run twice in one."""
     counts = np.bincount(ops)
     usual = np.bincount(counts[counts >= least]).argmax()
     first = int(((counts >= least) & (counts <= usual))[ops].argmax())

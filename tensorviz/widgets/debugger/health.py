@@ -1,4 +1,4 @@
-"""Which steps hold NaNs and Infs, which of those did harm, and the timeline that shows it."""
+"""Which steps hold NaNs and Infs, which of those reach the result, and their timeline."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ from enum import IntEnum
 import numpy as np
 
 from tensorviz.ops.call import Mask
-from tensorviz.tracing.analysis.unhandled import leftovers
+from tensorviz.tracing.analysis.lineage import lineage
+from tensorviz.tracing.analysis.unhandled import unhandled
 from tensorviz.tracing.model.history import History
 from tensorviz.tracing.model.steps import Step
 from tensorviz.tracing.model.values import Value
@@ -17,7 +18,7 @@ __all__ = ["Health", "Level", "tally"]
 
 _BINS = 480
 _DEEPEST = 4
-# How many elements may be looked at to tell masks from faults, and the least that a look costs.
+# The most elements to read in telling masks from faults, and the least that one step counts as.
 _EFFORT, _LEAST_EFFORT = 2**24, 2**13
 
 
@@ -33,14 +34,14 @@ class Level(IntEnum):
 class Health:
     """Each step's largest magnitude and `Level`.
 
-    A NaN or Inf was handled if it reaches neither `ends` nor a tensor that was left behind.
+    A NaN or Inf was handled if it reaches neither `ends` nor an unhandled tensor.
     """
 
     def __init__(self, history: History, ends: Sequence[Value]) -> None:
         self.peaks = history.peaks()
         bad = np.where(np.isnan(self.peaks), Level.NAN, Level.INF * np.isinf(self.peaks))
-        ends = [*ends, *leftovers(history)] if bad.any() else ends
-        self.levels = np.where(_Lineage(ends).harmful(history), bad, bad > 0).astype(np.uint8)
+        ends = [*ends, *unhandled(history)] if bad.any() else ends
+        self.levels = np.where(_HarmSearch(ends).harmful(history), bad, bad > 0).astype(np.uint8)
 
     def level(self, steps: range) -> Level:
         """Give the worst level among some steps."""
@@ -50,7 +51,7 @@ class Health:
         """Reduce the run to a few hundred bins, each with its highest peak and its worst level.
 
         `heights` are logarithms to base 10, and NaN where no step had a finite peak above zero.
-        `envelope` is their maximum over the last `period` steps, which evens out a loop's turns.
+        `envelope` is their maximum over the last `period` steps, which smooths a loop's iterations.
         """
         count = len(self.peaks)
         bins = min(count, _BINS)
@@ -63,7 +64,7 @@ class Health:
         known = heights[~np.isnan(heights)]
         low = math.floor(known.min()) if known.size else 0
         worst = self.level(range(count))
-        spoilt = np.flatnonzero(self.levels == worst)
+        nonfinite = np.flatnonzero(self.levels == worst)
         return {
             "count": count,
             "heights": heights.astype(np.float32),
@@ -71,8 +72,8 @@ class Health:
             "levels": np.maximum.reduceat(self.levels, starts),
             "low": low,
             "high": max(low + 1, math.ceil(known.max(initial=low))),
-            "spoilt": worst > Level.HANDLED
-            and {"first": spoilt[0], "last": spoilt[-1], "kind": worst.name.lower()},
+            "nonfinite": worst > Level.HANDLED
+            and {"first": nonfinite[0], "last": nonfinite[-1], "kind": worst.name.lower()},
         }
 
 
@@ -90,7 +91,7 @@ def tally(values: Sequence[Value], most: float = math.inf) -> str:
     return f"{count} {word}" if count else word
 
 
-class _Lineage:
+class _HarmSearch:
     """Walks back from the ends, through the tensors whose NaNs or Infs may reach them."""
 
     def __init__(self, ends: Sequence[Value]) -> None:
@@ -101,26 +102,24 @@ class _Lineage:
     def harmful(self, history: History) -> Mask:
         """Mark the steps that made those tensors."""
         harmful = np.zeros(len(history), np.bool_)
-        users, held = self._users, history.troubled() if self._ends else []
-        for step in reversed(held):
-            if users.keys().isdisjoint(step.outputs):
-                continue
-            if not step.hidden:
-                harmful[step.number] = True
-            for value in step.inputs:
-                if value in users:
-                    users[value].append(step)
-                elif math.isnan(value.peak) or not (value.finite or self._absorbs(step, value)):
-                    users[value] = [step]
-        if any(history.maker(value) is None for value in users):
+        held = history.nonfinite() if self._ends else []
+        steps = lineage(held, set(self._ends), self._follows)
+        harmful[[step.number for step in steps if not step.hidden]] = True
+        if not all(history.holds(value.maker) for value in self._users):
             # Any step that was dropped may be on the way to them.
             dropped = np.ones_like(harmful)
             dropped[[step.number for step in held if not step.hidden]] = False
             harmful |= dropped
         return harmful
 
+    def _follows(self, step: Step, value: Value) -> bool:
+        known = value in self._users
+        if known or math.isnan(value.peak) or not (value.finite or self._absorbs(step, value)):
+            self._users.setdefault(value, []).append(step)
+        return value in self._users
+
     def _absorbs(self, step: Step, given: Value, depth: int = 0) -> bool:
-        """Tell whether an input's Infs spoil nothing: a mask's vanish in `exp`, or meet a NaN."""
+        """Tell whether an input's Infs affect nothing, as when a mask's vanish in `exp`."""
         made, *others = step.outputs
         cost = max(given.size, made.size, _LEAST_EFFORT)
         if others or cost > self._effort or any(v.lazy for v in (made, *step.inputs)):

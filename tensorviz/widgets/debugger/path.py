@@ -28,14 +28,14 @@ class ElementPath:
 
     @classmethod
     def to(cls, origin: Origin) -> "ElementPath":
-        """Go on past a birth: to the Inf that fed it, and to the number that started it all."""
+        """Extend an origin's path to the Inf that fed it, and to the suspect number behind that."""
         hops = [*origin.path, *(origin.root.path if origin.root else ())]
         suspect = (origin.root or origin).suspect
         return cls([*hops, suspect] if suspect else hops, origin)
 
     @cached_property
     def numbers(self) -> dict[int, int]:
-        """For each listed step on the trail, in run order, the position of its hop."""
+        """For each listed step on the path, in run order, the position of its hop."""
         hops = reversed(list(enumerate(self.hops)))
         return dict(sorted((h.step.number, at) for at, h in hops if not h.step.hidden))
 

@@ -73,17 +73,20 @@ class DebuggerPresenter(Presenter):
         self.notes = notes_of(trace)
         self.listing = StepList(trace.steps)
         self.timeline = self.health.timeline(self.listing.period)
-        if spoilt := self.timeline["spoilt"]:
-            word, turn = "NaN" if spoilt["kind"] == "nan" else "Inf", self._turn(spoilt["first"])
-            spoilt["text"] = f"{word} from step {spoilt['first']}{turn} on"
-        self.trail = ElementPath()
+        if nonfinite := self.timeline["nonfinite"]:
+            word, iteration = (
+                "NaN" if nonfinite["kind"] == "nan" else "Inf",
+                self._iteration(nonfinite["first"]),
+            )
+            nonfinite["text"] = f"{word} from step {nonfinite['first']}{iteration} on"
+        self.path = ElementPath()
         self.scene: StepView | None = None
         self._chosen = 0
         self._only_path, self._folded = False, True
         self._near = 0  # the row around which the state holds rows
         self._visits = 0
         self._story = Statement()
-        self._rows = Rows(trace, self.listing, self.health)
+        self.row_texts = Rows(trace, self.listing, self.health)
         self._inspected: tuple[Value, InspectorPresenter] | None = None
 
         if self.origins:
@@ -116,7 +119,7 @@ class DebuggerPresenter(Presenter):
 
     @property
     def tone(self) -> str:
-        """How bad the news is: "nan", "inf", "stopped" or "calm"."""
+        """The verdict's colour: "nan", "inf", "stopped" or "calm"."""
         return self.origin.kind if self.origin else "stopped" if self.stop else "calm"
 
     def statements(self) -> list[Statement]:
@@ -126,10 +129,12 @@ class DebuggerPresenter(Presenter):
             return stop + origin_statements(self.origin)
         handled = int(np.count_nonzero(self.health.levels == Level.HANDLED))
         aside = (
-            f"{count_text(handled, 'step')} held some on the way, to no harm." if handled else ""
+            f"{count_text(handled, 'op')} produced NaN or Inf that did not reach the result."
+            if handled
+            else ""
         )
-        if spoilt := self.timeline["spoilt"]:
-            aside = f"Other tensors were left with some: see step {spoilt['first']}."
+        if nonfinite := self.timeline["nonfinite"]:
+            aside = f"Other tensors with some are still alive at the end: see step {nonfinite['first']}."
         return stop or [Statement(self.trace.verdict, "", aside)]
 
     def text(self) -> str:
@@ -147,7 +152,7 @@ class DebuggerPresenter(Presenter):
             self.step or 0,
             self.scene,
             self.level,
-            self.trail.crumbs(None),
+            self.path.crumbs(None),
         )
 
     def state(self) -> Json:
@@ -165,15 +170,15 @@ class DebuggerPresenter(Presenter):
             "timeline": self.timeline,
             "count": self.count,
             "step": step,
-            "turn": "" if step is None else self._turn(step),
+            "iteration": "" if step is None else self._iteration(step),
             "visit": self._visits,
             "level": self.level,
             "selected": "" if self.selected is None else format_index(self.selected),
             "scene": drawn,
             "story": self._story._asdict(),
-            "crumbs": self.trail.crumbs(self.hop),
+            "crumbs": self.path.crumbs(self.hop),
             "hop": self.hop,
-            "followed": self.trail.origin.kind if self.trail.origin else "",
+            "followed": self.path.origin.kind if self.path.origin else "",
             "onlyPath": self._only_path,
             "folded": self._folded if self.listing.has_folds else None,
             "row": self.row,
@@ -182,8 +187,8 @@ class DebuggerPresenter(Presenter):
 
     @property
     def hop(self) -> int | None:
-        """The position on the trail of the step that is shown."""
-        return self.trail.position(self.scene.step) if self.scene else None
+        """The position on the path of the step that is shown."""
+        return self.path.position(self.scene.step) if self.scene else None
 
     @property
     def level(self) -> Level:
@@ -205,10 +210,10 @@ class DebuggerPresenter(Presenter):
 
     @request
     def go(self, step: Any) -> None:
-        """Show a step. If the trail passes through it, that element is selected."""
+        """Show a step. If the path passes through it, that element is selected."""
         number = check_step(self.trace, step)
-        if number in self.trail.numbers:
-            self.to_hop(self.trail.numbers[number])
+        if number in self.path.numbers:
+            self.to_hop(self.path.numbers[number])
         else:
             self._show(step_at(self.trace, number))
 
@@ -224,9 +229,9 @@ class DebuggerPresenter(Presenter):
 
     @request
     def to_hop(self, at: int) -> None:
-        """Show one hop of the trail."""
-        if self.trail.hops:
-            hop = self.trail.hops[max(0, min(at, len(self.trail.hops) - 1))]
+        """Show one hop of the path."""
+        if self.path.hops:
+            hop = self.path.hops[max(0, min(at, len(self.path.hops) - 1))]
             self._show(hop.step, hop.tensor, hop.index)
 
     @request
@@ -246,7 +251,7 @@ class DebuggerPresenter(Presenter):
 
     @request
     def select(self, index: Any, slot: int | None = None) -> None:
-        """Follow an element back; by default one of the output. An input's leads to its maker."""
+        """Follow an element back: by default one of the output, or else one of the input `slot`."""
         scene = self.scene
         if index is None:
             if scene:
@@ -288,7 +293,7 @@ class DebuggerPresenter(Presenter):
     @request
     def rows(self, first: int, count: int) -> Json:
         """Give some rows of the list."""
-        return self._rows.page(first, count, self.trail.numbers)
+        return self.row_texts.page(first, count, self.path.numbers)
 
     @request
     def links(self, slot: int, index: Sequence[int], visit: int) -> Json:
@@ -304,11 +309,11 @@ class DebuggerPresenter(Presenter):
             raise BadValueError("There is no step, and so no tensor to inspect.")
         value, outlined = self.scene.tensors[slot], self.scene.outlines().get(slot, [])
         selected = outlined[0] if len(outlined) == 1 else None
-        viewer = InspectorPresenter(
+        inspector = InspectorPresenter(
             numbers_of(value), name=self.scene.labels[slot], selected=selected
         )
-        self._inspected = value, viewer
-        return viewer.state()
+        self._inspected = value, inspector
+        return inspector.state()
 
     @request
     def inspect(self, method: str, args: Json) -> Any:
@@ -318,10 +323,10 @@ class DebuggerPresenter(Presenter):
     @request
     def follow_inspected(self) -> None:
         """Follow the element that is selected in the inspector."""
-        value, viewer = self._inspector()
-        if viewer.selected is None:
+        value, inspector = self._inspector()
+        if inspector.selected is None:
             raise BadValueError("Click an element in the inspector first.")
-        self._follow(value, viewer.selected)
+        self._follow(value, inspector.selected)
         self.to_hop(0)
 
     def _inspector(self) -> tuple[Value, InspectorPresenter]:
@@ -354,8 +359,8 @@ class DebuggerPresenter(Presenter):
             ElementPath(hops), Statement("", f"Following {value_text(hops[0].value)}.", aside)
         )
 
-    def _take(self, trail: ElementPath, story: Statement) -> None:
-        self.trail, self._story = trail, story
+    def _take(self, path: ElementPath, story: Statement) -> None:
+        self.path, self._story = path, story
         self._list()
 
     def _show(self, step: Step, output: Value | None = None, index: Index | None = None) -> None:
@@ -369,12 +374,12 @@ class DebuggerPresenter(Presenter):
         self._near = self.row or 0
         self._visits += 1
 
-    def _turn(self, number: int) -> str:
-        turn = self.listing.turn(number)
-        return "" if turn is None else f" (turn {turn})"
+    def _iteration(self, number: int) -> str:
+        iteration = self.listing.iteration(number)
+        return "" if iteration is None else f" (iteration {iteration})"
 
     def _path_numbers(self) -> list[int]:
-        return list(self.trail.numbers) if self._only_path else []
+        return list(self.path.numbers) if self._only_path else []
 
     def _list(self) -> None:
         flat = None if self._folded else range(len(self.trace.steps))

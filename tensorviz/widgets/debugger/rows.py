@@ -1,4 +1,4 @@
-"""What each row of the debugger's list says, as `static/steps.js` takes it."""
+"""What each row of the debugger's list says, as `static/debugger/steps.js` takes it."""
 
 import re
 from collections.abc import Container
@@ -35,29 +35,31 @@ class Rows:
         return {"version": self._listing.version, "total": total, "first": first, "rows": rows}
 
     def _row(self, position: int, on_path: Container[int]) -> Json:
-        steps, failed = self._trace.steps, self._trace.failed
-        if failed and position == len(self._listing):
-            return {**_step_row(failed), "step": len(steps), "status": "raised"}
+        if position == len(self._listing):
+            return self.of_step(len(self._trace.steps))
         row = self._listing[position]
-        number, level = row.steps.start, self._health.level(row.steps)
-        shared = {"depth": row.depth, "level": level}
-        if row.fold is not None:
-            return {
-                **shared,
-                "text": row.label,
-                "shape": count_text(len(row.steps), "step"),
-                "status": ("finite", "handled", "Inf", "NaN")[level],
-                "open": row.fold in self._listing.opened,
-            }
+        if row.fold is None:
+            number = row.steps.start
+            return self.of_step(number) | {"depth": row.depth, "onPath": number in on_path}
+        level = self._health.level(row.steps)
+        return {
+            "depth": row.depth,
+            "level": level,
+            "text": row.label,
+            "shape": count_text(len(row.steps), "step"),
+            "status": ("finite", "handled", "Inf", "NaN")[level],
+            "open": row.fold in self._listing.opened,
+        }
+
+    def of_step(self, number: int) -> Json:
+        steps, failed = self._trace.steps, self._trace.failed
+        if failed and number == len(steps):
+            return {**_step_row(failed), "step": number, "status": "raised"}
+        level = self._health.level(range(number, number + 1))
         if level > Level.HANDLED and number not in self._tallies:
             self._tallies[number] = tally(steps[number].outputs, _MOST_COUNTED)
-        return {
-            **_step_row(steps[number]),
-            **shared,
-            "step": number,
-            "status": "handled" if level == Level.HANDLED else self._tallies.get(number, ""),
-            "onPath": number in on_path,
-        }
+        status = "handled" if level == Level.HANDLED else self._tallies.get(number, "")
+        return {**_step_row(steps[number]), "level": level, "step": number, "status": status}
 
 
 def _step_row(step: Step) -> Json:

@@ -11,7 +11,7 @@ from tensorviz.widgets.debugger.folding import Folder, Loop, Module, Part
 
 __all__ = ["Row", "StepList"]
 
-_MANY_TURNS = 12
+_MANY_ITERATIONS = 12
 
 
 class Row(NamedTuple):
@@ -52,12 +52,12 @@ class StepList:
 
     @property
     def period(self) -> int:
-        """The steps in a turn of the loop that has most turns, if they are many, and else 1."""
+        """The steps per iteration of the loop with most iterations if it has many, or else 1."""
         loops = [part for part in self._folder.parts(self._all) if isinstance(part, Loop)]
-        loop = max(loops, key=lambda loop: loop.turns, default=None)
-        if loop is None or loop.turns < _MANY_TURNS:
+        loop = max(loops, key=lambda loop: loop.iterations, default=None)
+        if loop is None or loop.iterations < _MANY_ITERATIONS:
             return 1
-        return len(loop.steps(0, loop.turns)) // loop.turns
+        return len(loop.steps(0, loop.iterations)) // loop.iterations
 
     def choose(self, numbers: Sequence[int] | None) -> None:
         """List only these steps, given in order; with None, list all of them, folded."""
@@ -87,10 +87,12 @@ class StepList:
                 return offset + at
         return None
 
-    def turn(self, number: int) -> int | None:
-        """Give the turn of the run's outermost loop in which a step ran, if there is one."""
+    def iteration(self, number: int) -> int | None:
+        """Give the iteration of the run's outermost loop in which a step ran, if there is one."""
         loops = (part for part in self._folder.parts(self._all) if isinstance(part, Loop))
-        return next((turn for loop in loops if (turn := loop.turn(number)) is not None), None)
+        return next(
+            (iteration for loop in loops if (iteration := loop.iteration(number)) is not None), None
+        )
 
     def __len__(self) -> int:
         return self._offsets[-1]
@@ -112,30 +114,30 @@ class StepList:
             if isinstance(part, range):
                 yield _plain(part, depth)
             elif isinstance(part, Loop):
-                yield from self._turns(part, depth)
+                yield from self._iterations(part, depth)
             else:
                 yield _single(Row(part.steps, depth, part, part.label))
                 if part in self.opened:
                     yield from self._blocks_of(self._folder.parts(*part), depth + 1)
 
-    def _turns(self, loop: Loop, depth: int) -> Iterator[_Block]:
-        """Give a loop's open turns. Between them is one row, or one a turn if the loop is open."""
+    def _iterations(self, loop: Loop, depth: int) -> Iterator[_Block]:
+        """Give a loop's open iterations. The rest share a row, unless the loop is open."""
         listed = loop in self.opened
         if listed:
-            yield _single(_several_turns(loop, 0, loop.turns, depth))
+            yield _single(_several_iterations(loop, 0, loop.iterations, depth))
             depth += 1
         opened = sorted(f[1] for f in self.opened if isinstance(f, tuple) and f[0] is loop)
         first = 0
-        for turn in [*opened, loop.turns]:
-            if listed or turn - first < 2:
-                yield _Block(turn - first, partial(_one_turn, loop, first, depth))
+        for iteration in [*opened, loop.iterations]:
+            if listed or iteration - first < 2:
+                yield _Block(iteration - first, partial(_one_iteration, loop, first, depth))
             else:
-                yield _single(_several_turns(loop, first, turn, depth))
-            if turn < loop.turns:
-                yield _single(_one_turn(loop, turn, depth))
-                inside = self._folder.parts(loop.steps(turn, turn + 1), loop.path)
+                yield _single(_several_iterations(loop, first, iteration, depth))
+            if iteration < loop.iterations:
+                yield _single(_one_iteration(loop, iteration, depth))
+                inside = self._folder.parts(loop.steps(iteration, iteration + 1), loop.path)
                 yield from self._blocks_of(inside, depth + 1)
-            first = turn + 1
+            first = iteration + 1
 
     def _folds_around(self, number: int) -> Iterator[Hashable]:
         waiting = list(self._folder.parts(self._all))
@@ -144,9 +146,9 @@ class StepList:
             if isinstance(part, Module) and number in part.steps:
                 yield part
                 waiting = list(self._folder.parts(*part))
-            elif isinstance(part, Loop) and (turn := part.turn(number)) is not None:
-                yield part, turn
-                waiting = list(self._folder.parts(part.steps(turn, turn + 1), part.path))
+            elif isinstance(part, Loop) and (iteration := part.iteration(number)) is not None:
+                yield part, iteration
+                waiting = list(self._folder.parts(part.steps(iteration, iteration + 1), part.path))
 
 
 def _plain(numbers: Sequence[int], depth: int) -> _Block:
@@ -157,10 +159,12 @@ def _single(row: Row) -> _Block:
     return _Block(1, lambda _: row)
 
 
-def _one_turn(loop: Loop, first: int, depth: int, offset: int = 0) -> Row:
-    turn = first + offset
-    return Row(loop.steps(turn, turn + 1), depth, (loop, turn), f"turn {turn}")
+def _one_iteration(loop: Loop, first: int, depth: int, offset: int = 0) -> Row:
+    iteration = first + offset
+    return Row(
+        loop.steps(iteration, iteration + 1), depth, (loop, iteration), f"iteration {iteration}"
+    )
 
 
-def _several_turns(loop: Loop, first: int, stop: int, depth: int) -> Row:
-    return Row(loop.steps(first, stop), depth, loop, f"turns {first}–{stop - 1}")
+def _several_iterations(loop: Loop, first: int, stop: int, depth: int) -> Row:
+    return Row(loop.steps(first, stop), depth, loop, f"iterations {first}–{stop - 1}")

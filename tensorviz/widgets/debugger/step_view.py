@@ -13,7 +13,7 @@ from tensorviz.core.errors import NotKeptError
 from tensorviz.core.sources.text import short_text
 from tensorviz.ops.call import Index, Indices, Relation
 from tensorviz.tracing.analysis.broadcasts import accidental_broadcast
-from tensorviz.tracing.model.history import DroppedStep, History
+from tensorviz.tracing.model import History, StepKind
 from tensorviz.tracing.model.steps import Step
 from tensorviz.tracing.model.values import KINDS, Value, first_marked
 from tensorviz.widgets.code.excerpt import excerpt_of
@@ -27,7 +27,7 @@ __all__ = ["Pane", "StepView", "numbers_of"]
 
 _MOST_INPUTS, _MOST_OUTPUTS, _MOST_OFFERED = 4, 2, 200
 _COLUMNS, _FEWEST_COLUMNS, _ROWS = 13, 4, 6
-# Past these sizes, listing an element's sources or marking what it feeds would be felt.
+# Past these sizes, listing an element's sources or marking what it feeds is too slow to hover.
 _MOST_SOURCES, _MOST_MARKED = 2**18, 2**22
 
 
@@ -108,7 +108,7 @@ class StepView:
     def remarks(self) -> list[str]:
         """What the reader should know about this step, with `code` in backticks."""
         step = self.step
-        if isinstance(step, DroppedStep):
+        if step.kind is StepKind.EVICTED:
             return ["Only this step's place and shape were kept. A larger `memory=` keeps more."]
         if step.hidden or not step.outputs:
             return []
@@ -154,7 +154,7 @@ class StepView:
         return [*inputs, *between, *outputs]
 
     def payload(self) -> Json:
-        """Give the scene as `static/scene.js` takes it."""
+        """Give the view as `static/debugger/step-view.js` takes it."""
         outlines, drawn = self.outlines(), {pane.slot for pane in self.panes}
         others = [slot for slot in range(len(self.tensors)) if slot not in drawn]
         return {
@@ -208,8 +208,10 @@ class StepView:
         most = down, across, tallest, widest + (columns == widest + 1)
         # Here the outliers are what one looks for.
         grid = grid_of(numbers, centre or _first_bad(value), most, robust=False)
-        outlined = isinstance(numbers, np.ma.MaskedArray)
-        remark = "Only its NaNs and Infs were kept." if outlined else "" if value.size else "Empty."
+        only_masks = isinstance(numbers, np.ma.MaskedArray)
+        remark = (
+            "Only its NaNs and Infs were kept." if only_masks else "" if value.size else "Empty."
+        )
         return Pane(slot, label, value, grid, remark)
 
 

@@ -87,7 +87,7 @@ def _verdict(
     for lead, text, aside in statements:
         lines += _wrap(lead, weight="bold") + _wrap(text) + _wrap(aside, "muted")
     for origin in origins[:_MOST_ORIGINS] if len(origins) > 1 else ():
-        lines += _wrap(f"• {origin.headline} It spoils {count_text(origin.spoils, 'element')}.")
+        lines += _wrap(f"• {origin.headline} It affects {count_text(origin.spoils, 'element')}.")
     if len(origins) > _MOST_ORIGINS:
         lines += _wrap(f"There are {len(origins) - _MOST_ORIGINS} more origins.")
     for note in notes:
@@ -120,9 +120,9 @@ def _timeline(figure: Figure, top: float, timeline: Json, step: int) -> None:
     roof, height, width = top + 24, _TIMELINE - 32, _INNER / len(levels)
     title = f"largest |value| per step, from 1e{low} to 1e{high}"
     write(figure, _MARGIN, top + 18, title, "muted", 11)
-    if spoilt := timeline["spoilt"]:
-        colour = "alarm-ink" if spoilt["kind"] == "nan" else "warn-ink"
-        write(figure, _WIDTH - _MARGIN, top + 18, spoilt["text"], colour, 11, ha="right")
+    if nonfinite := timeline["nonfinite"]:
+        colour = "alarm-ink" if nonfinite["kind"] == "nan" else "warn-ink"
+        write(figure, _WIDTH - _MARGIN, top + 18, nonfinite["text"], colour, 11, ha="right")
     edges = np.flatnonzero(np.diff(levels, prepend=-1, append=-1))
     for first, stop in pairwise(edges):
         if token := _MARKS.get(levels[first]):
@@ -132,7 +132,7 @@ def _timeline(figure: Figure, top: float, timeline: Json, step: int) -> None:
                 _box(figure, (left, roof, across, height), token, 0.2)
     xs = _MARGIN + (np.arange(len(levels)) + 0.5) * width
     ys = roof + height * (high - timeline["envelope"]) / (high - low)
-    # The line breaks only where steps are spoilt, not where a mask has no finite peak.
+    # The line breaks only at harmful NaNs and Infs, not where a mask has no finite peak.
     drawn = ~np.isnan(ys) | (levels > Level.HANDLED)
     line = Line2D(xs[drawn], ys[drawn], color=TOKENS["accent"], linewidth=0.8)
     line.set(marker="o" if width > 6 else "", markersize=2)

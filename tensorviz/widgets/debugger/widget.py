@@ -5,13 +5,13 @@ from typing import Any
 from tensorviz.tracing.analysis.trace import Trace
 from tensorviz.widgets.debugger.presenter import DebuggerPresenter
 from tensorviz.widgets.host.presenter import build
-from tensorviz.widgets.host.widget import Checked, Steered
+from tensorviz.widgets.host.widget import Checked, SyncedWidget
 from tensorviz.widgets.render.wire import Json
 
 __all__ = ["Debugger"]
 
 
-class Debugger(Steered[DebuggerPresenter]):
+class Debugger(SyncedWidget[DebuggerPresenter]):
     """An interactive view of a trace: its verdict, its steps, and the path of any element.
 
     It opens on the op that raised, else on the birth of the first origin, else on the last step.
@@ -47,12 +47,12 @@ class Debugger(Steered[DebuggerPresenter]):
     def __init__(
         self, trace: Trace | DebuggerPresenter, *, layout: Any = None, **options: Any
     ) -> None:
-        case = (
+        presenter = (
             trace
             if isinstance(trace, DebuggerPresenter)
             else build(DebuggerPresenter, trace, options)
         )
-        super().__init__(case, layout)
+        super().__init__(presenter, layout)
 
     def answer(self, method: str, args: Json) -> object:
         reply = self.presenter.answer(method, args)
@@ -60,10 +60,10 @@ class Debugger(Steered[DebuggerPresenter]):
             self._follow()
         return reply
 
-    def _traits_of(self, case: DebuggerPresenter) -> Json:
-        return {"step": case.step, "selected": case.selected}
+    def _traits_of(self, presenter: DebuggerPresenter) -> Json:
+        return {"step": presenter.step, "selected": presenter.selected}
 
-    def _steer(self, name: str, value: Any) -> None:
+    def _set_view(self, name: str, value: Any) -> None:
         if name == "selected":
             self.presenter.answer("select", {"index": value})
         elif type(value) is not int or value != self.presenter.step:

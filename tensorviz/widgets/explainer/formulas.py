@@ -1,8 +1,7 @@
 """Write how one element was computed, with the real numbers.
 
-A formula is a guess from what the op means. Each is worked out and compared with the element that
-the op really gave, so an argument that it overlooks (`alpha=`, `ddof=`) leads to a plainer formula
-and never to a false one.
+A formula is guessed from the op's meaning. Each is evaluated and compared with the real element, so
+an argument that it ignores (`alpha=`, `ddof=`) gives a plainer formula, never a false one.
 """
 
 import operator
@@ -83,7 +82,7 @@ class Formula:
         self.totals: list[str] = []
 
     def ending(self) -> Line:
-        """Give the sign, which admits to any rounding so far, and the result."""
+        """Give `=`, or `≈` if anything was rounded, and the result."""
         text = self._text(self._result)
         return [" ≈ " if self._rounded else " = ", Span(text, "bold")]
 

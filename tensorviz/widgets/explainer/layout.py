@@ -84,7 +84,7 @@ class _Slide(NamedTuple):
 
     @property
     def pads(self) -> tuple[int, int]:
-        """Padding that no window reaches leaves no mark on the rule, but is usually symmetric."""
+        """Padding that no window reaches is not in the rule, so assume that it is symmetric."""
         if self.fitting(2 * self.low) == self.places:
             return self.low, self.low
         end = (self.places - 1) * self.stride + self.reach
@@ -261,7 +261,7 @@ def _moving(family: Movement, scene: Scene, result: Panel) -> Staging:
     if scene.small and scene.parts[0][0] is family:
         slots = scene.parts[0][1]
         if len(slots) == 1 and isinstance(slots[0].tensor, Value):
-            slots[0].fills = inherited_colours(scene.lineage.steps, slots[0].tensor)
+            slots[0].fills = inherited_colours(scene.provenance.steps, slots[0].tensor)
         else:
             for number, panel in enumerate(slots):
                 panel.fills = position_colours(panel.shape, number, len(slots))
@@ -321,7 +321,7 @@ def _scattering(family: Scatter, scene: Scene, result: Panel) -> Staging:
 
 
 def _main(scene: Scene, shape: Shape) -> Panel | None:
-    """Give the first operand, unless it is laid out anew before the family sees it."""
+    """Give the first operand, unless the rule reshapes it first."""
     panel = scene.parts[0][1][0]
     return panel if panel.shape == shape else None
 

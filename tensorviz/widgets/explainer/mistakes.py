@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorviz.core.sources.text import count_text
+from tensorviz.ops.arguments import loaded
 from tensorviz.ops.families import Contraction, Shape
 from tensorviz.tracing.model.steps import Step
 from tensorviz.widgets.explainer.layout import Staging, alignment, operand_shapes
@@ -68,7 +69,7 @@ def stage_mistake(scene: Scene) -> Staging:
 
 
 def _rule(scene: Scene) -> Rule | None:
-    """Give the shape rule of an op that raised, and so has no relation to ask."""
+    """Give the shape rule of an op that raised, which has no relation to read it from."""
     step, count = scene.step, len(scene.inputs)
     spec = next((argument for argument in step.args if isinstance(argument, str)), None)
     if count < 2:
@@ -88,7 +89,7 @@ def _rule(scene: Scene) -> Rule | None:
         axis = [*step.args[1:], *keywords, 0][0]
         return partial(_join, step.op, axis) if type(axis) is int else None
     if step.op == "setitem":
-        return partial(_assign, step.decode(step.args[1])) if step.inputs[0].ndim else None
+        return partial(_assign, loaded(step.args[1], step.inputs)) if step.inputs[0].ndim else None
     ufunc = getattr(np, scene.means, None)
     if (isinstance(ufunc, np.ufunc) and not ufunc.signature) or scene.means in _BROADCASTING:
         return _broadcast
@@ -213,7 +214,7 @@ def _fixes(scene: Scene, rule: Rule, broadcasts: bool) -> list[str]:
             result = rule([*shapes[:number], shape, *shapes[number + 1 :]])
             if not isinstance(result, Clash):
                 found.append((prod(result), number, suffix, shape, result))
-    # An outer product always fits, so a result no larger than an operand is the likelier wish.
+    # An outer product always fits, so prefer a fix whose result is no larger than an operand.
     largest = max(map(prod, shapes))
     modest = [fix for fix in found if fix[0] <= largest or not broadcasts]
     return [

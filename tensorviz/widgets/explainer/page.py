@@ -8,13 +8,15 @@ from math import isfinite, isnan, prod
 from tensorviz.core.errors import BadIndexError
 from tensorviz.ops.call import Indices
 from tensorviz.tracing.analysis.broadcasts import accidental_broadcast
-from tensorviz.tracing.model.history import DroppedStep, worst
+from tensorviz.tracing.analysis.diagnosis import diagnose
+from tensorviz.tracing.model import StepKind
 from tensorviz.tracing.model.steps import Step
+from tensorviz.tracing.model.values import worst
 from tensorviz.widgets.code.excerpt import excerpt_of
 from tensorviz.widgets.explainer.layout import Staging, stage
 from tensorviz.widgets.explainer.mistakes import stage_mistake
 from tensorviz.widgets.explainer.panel import Window, unflatten
-from tensorviz.widgets.explainer.provenance import Lineage
+from tensorviz.widgets.explainer.provenance import Provenance
 from tensorviz.widgets.explainer.scene import MOST_PANELS, Reading, Scene
 from tensorviz.widgets.explainer.spans import index_text, plain
 from tensorviz.widgets.render.wire import Json
@@ -27,18 +29,18 @@ _NOT_KEPT = "The trace did not keep all of this step's numbers. A larger `memory
 class Page:
     """One result of one step, staged."""
 
-    def __init__(self, lineage: Lineage, step: Step, output: int = 0) -> None:
-        self.scene = scene = Scene(lineage, step, output)
+    def __init__(self, provenance: Provenance, step: Step, output: int = 0) -> None:
+        self.scene = scene = Scene(provenance, step, output)
         self.warning = (
-            accidental_broadcast(lineage.steps, step) if step.phase == "forward" else None
+            accidental_broadcast(provenance.steps, step) if step.phase == "forward" else None
         )
-        if isinstance(step, DroppedStep):
+        if step.kind is StepKind.EVICTED:
             self.staging = Staging("this step was not kept. A larger `memory=` keeps more.")
         else:
             self.staging = stage(scene) if scene.result else stage_mistake(scene)
             if scene.result and any(panel.values is None for panel in scene.panels):
                 self.staging.notes.append(_NOT_KEPT)
-            elif scene.readable and step.inputs and (birth := self._birth()):
+            elif scene.readable and step.inputs and (birth := self._birth(provenance)):
                 self.staging.notes.insert(0, birth)
 
         if len(scene.inputs) > MOST_PANELS:
@@ -61,14 +63,15 @@ class Page:
         result = self.scene.result
         return prod(result.shape) if result and self.scene.small else 0
 
-    def _birth(self) -> str | None:
+    def _birth(self, provenance: Provenance) -> str | None:
         """Say why the step made a NaN or an Inf, if none of that kind went in."""
         scene = self.scene
         value, given = scene.step.outputs[scene.output], worst(scene.step.inputs)
         nan = isnan(value.peak)
         if value.finite or scene.copies or (isnan(given) if nan else not isfinite(given)):
             return None
-        cause = scene.step.diagnose(unflatten(scene.example(), value.shape), scene.output).cause
+        index = unflatten(scene.example(), value.shape)
+        cause = diagnose(provenance.steps, scene.step, index, scene.output).cause
         return f"{'A NaN' if nan else 'An Inf'} is born here. {cause}"
 
     def sentence(self) -> str:
@@ -116,10 +119,10 @@ class Page:
         return {**answer, "windows": [window and window.payload() for window in windows]}
 
     def payload(self, offline: bool = False, brief: bool = False) -> Json:
-        """Give the page as `static/lesson-scene.js` takes it.
+        """Give the page as `static/explainer/scene.js` takes it.
 
-        A small scene comes with the reading of every element, unless it is to be `brief`. A large
-        one comes with one or, for use `offline`, with those of its window.
+        A small scene includes every element's formula, unless it is `brief`. A large one includes
+        one formula or, for use `offline`, those of its window.
         """
         scene, staging, step = self.scene, self.staging, self.scene.step
         example, readings = None, {}

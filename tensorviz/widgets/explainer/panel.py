@@ -174,7 +174,7 @@ class Panel:
         return name or f"axis {len(self.shape) + axis}"
 
     def payload(self, window: Window | None) -> Json:
-        """Give the panel and one of its windows as `static/lesson-panel.js` takes them."""
+        """Give the panel and one of its windows as `static/explainer/panel.js` takes them."""
         bare = self.bare().window() if self.stretch or self.pads else None
         return {
             "label": self.label,

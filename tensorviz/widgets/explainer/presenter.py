@@ -1,4 +1,4 @@
-"""The presenter of a lesson, and `explain`."""
+"""The explainer's presenter: the step that is shown, and the element that is pinned."""
 
 from collections.abc import Iterator
 from itertools import groupby, islice
@@ -17,7 +17,7 @@ from tensorviz.tracing.model.values import Value
 from tensorviz.widgets.code.numbering import check_step, count_steps, step_at
 from tensorviz.widgets.explainer.page import Page
 from tensorviz.widgets.explainer.panel import flatten, unflatten
-from tensorviz.widgets.explainer.provenance import REARRANGING, GivenNames, Lineage
+from tensorviz.widgets.explainer.provenance import REARRANGING, GivenNames, Provenance
 from tensorviz.widgets.explainer.scene import Scene
 from tensorviz.widgets.explainer.spans import plain
 from tensorviz.widgets.host.presenter import Presenter, request
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 __all__ = ["ExplainerPresenter", "check_predict", "lesson_of_step"]
 
-# How many steps, and how many elements of their results, travel with a widget and in a file.
+# How many steps, and how many elements of their results, are sent at first, later, and to a file.
 _BRIEF, _LIVE, _SAVED = (1, 1), (48, 2048), (1000, 200_000)
 _MOST_PRINTED = 20
 _MOST_ANCESTORS = 60
@@ -58,7 +58,7 @@ class ExplainerPresenter(Presenter):
         self.trace = trace
         self.count = count_steps(trace)
         self.predict = check_predict(predict)
-        self._lineage = Lineage(trace.steps, names)
+        self._provenance = Provenance(trace.steps, names)
         self.inner = _inner_steps(trace.steps)
         self.number = self._opening() if step is None else self.check_step(step)
         self.selected = self.check_selected(selected, self.number)
@@ -87,7 +87,7 @@ class ExplainerPresenter(Presenter):
 
         if not self.count:
             return draw_blank(self.text())
-        page = Page(self._lineage, self._step(self.number))
+        page = Page(self._provenance, self._step(self.number))
         return draw_page(page, self._heading(self.number), self._focus(page), self.predict)
 
     def state(self, offline: bool = False) -> Json:
@@ -124,30 +124,32 @@ class ExplainerPresenter(Presenter):
 
     @request
     def load(self, number: int) -> Json:
-        """Give a step that did not travel with the state."""
+        """Give a step that was not sent with the state."""
         number = self.check_step(number)
         scenes = {key: page.payload() for key, page in self._pages(number)}
         return {"keys": self._keys(number), "scenes": scenes}
 
     @request
     def point(self, number: int, output: int, panel: int, flat: int) -> Json:
-        """Read an element of a scene that is too large to travel whole."""
-        return Page(self._lineage, self._step(self.check_step(number)), output).point(panel, flat)
+        """Read an element of a scene that is too large to send whole."""
+        return Page(self._provenance, self._step(self.check_step(number)), output).point(
+            panel, flat
+        )
 
     @request
     def follow(self, number: int, output: int, flat: int) -> Json:
         """Give the tensors behind an element, where the page cannot find them itself."""
         step = self._step(self.check_step(number))
         value = step.outputs[output]
-        ancestors = self._lineage.ancestors(value, unflatten(flat, value.shape))
+        ancestors = self._provenance.ancestors(value, unflatten(flat, value.shape))
         links = []
-        pinned = Scene(self._lineage, step, output).panels[-1]
+        pinned = Scene(self._provenance, step, output).panels[-1]
         for source, marked, consumer in islice(ancestors, _MOST_ANCESTORS):
             maker = self.trace.steps.maker(source)
             label = pinned.label
             if consumer:
-                label = self._lineage.labels(consumer)[consumer.inputs.index(source)]
-            panel = self._lineage.panel(label, source)
+                label = self._provenance.labels(consumer)[consumer.inputs.index(source)]
+            panel = self._provenance.panel(label, source)
             window = panel.window(int(marked.argmax()))
             lit = window.flats[marked.reshape(-1)[window.flats]].tolist() if window else []
             links.append(
@@ -181,21 +183,21 @@ class ExplainerPresenter(Presenter):
         step = self._step(number)
         if step.serial < 0:  # It raised, or it was dropped.
             return [f"step {number}"]
-        return list(map(self._lineage.key, step.outputs[:_MOST_PRINTED]))
+        return list(map(self._provenance.key, step.outputs[:_MOST_PRINTED]))
 
     def _pages(self, number: int) -> Iterator[tuple[str, Page]]:
         """Yield a step's pages, and those of the hidden steps that tie it to earlier ones."""
         step = self._step(number)
         for output, key in enumerate(self._keys(number)):
-            yield key, Page(self._lineage, step, output)
+            yield key, Page(self._provenance, step, output)
         waiting = list(step.inputs)
         for value in islice(waiting, _MOST_ANCESTORS):
             maker = self.trace.steps.maker(value)
             if maker and maker.hidden and maker.inputs:
                 waiting += maker.inputs
                 yield (
-                    self._lineage.key(value),
-                    Page(self._lineage, maker, maker.outputs.index(value)),
+                    self._provenance.key(value),
+                    Page(self._provenance, maker, maker.outputs.index(value)),
                 )
 
     def _heading(self, number: int) -> str:
@@ -211,7 +213,7 @@ class ExplainerPresenter(Presenter):
 
     def _describe(self, number: int) -> str:
         step = self._step(number)
-        page = Page(self._lineage, step)
+        page = Page(self._provenance, step)
         heading = f"{self._heading(number).capitalize()} ({step.location.title}): {step.source}"
         if self.predict and page.scene.result:
             lines = [page.question(self.predict, self._focus(page))]
@@ -253,7 +255,7 @@ def _inner_steps(steps: History) -> set[int]:
 
 def lesson_of_step(step: Step, name: str | None = None, selected: Any = None) -> ExplainerPresenter:
     """Make the lesson of a single step, for `tv.show` and `tv.plot`."""
-    trace = Trace(None, _Alone(step), (), lambda _: [], failed=None if step.outputs else step)
+    trace = Trace(None, _Alone(step), (), lambda _: None, failed=None if step.outputs else step)
     return ExplainerPresenter(trace, selected=selected)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorviz.core.errors import BadTypeError, BadValueError
+from tensorviz.core.tensor.axis_names import agreed
 from tensorviz.ops import everything, meaning
 from tensorviz.ops.call import Index, Mask, Operand
 from tensorviz.ops.families import (
@@ -26,7 +27,7 @@ from tensorviz.tracing.model.values import Value
 from tensorviz.widgets.code.notation import abridge, assigned_name, notation_of
 from tensorviz.widgets.explainer.panel import Panel
 
-__all__ = ["REARRANGING", "Ancestor", "GivenNames", "Lineage"]
+__all__ = ["REARRANGING", "Ancestor", "GivenNames", "Provenance"]
 
 REARRANGING = frozenset(
     {"reshape", "squeeze", "expand_dims", "transpose", "broadcast_to", "copy", "empty"}
@@ -48,7 +49,7 @@ class Ancestor(NamedTuple):
     consumer: Step | None  # a step that took it in
 
 
-class Lineage:
+class Provenance:
     """The values of a history, linked by the steps that made them."""
 
     def __init__(self, steps: History, given: GivenNames | None = None) -> None:
@@ -64,7 +65,7 @@ class Lineage:
         return f"{value.maker}.{maker.outputs.index(value)}"
 
     def labels(self, step: Step, depth: int = _DEEPEST_LABEL) -> list[str]:
-        """Label a step's inputs. One that the source does not name is told by how it was made."""
+        """Label a step's inputs. One that the source does not name is labelled by its op."""
         labels = notation_of(step, self.steps).inputs
         return [
             self._describe(value, step, depth) or label if _UNNAMED.fullmatch(label) else label
@@ -170,9 +171,14 @@ def _carry(family: Family, slots: list[Names]) -> Names:
     """Give the names of the output's axes."""
     rank = len(family.shape)
     if isinstance(family, Labelled) and not isinstance(family, Lanes):
-        pairs = (zip(*slot, strict=True) for slot in zip(family.labels, slots, strict=True))
-        named = {label: name for pair in pairs for label, name in pair if name}
-        return tuple(named.get(label) for label in family.result)
+        named = [
+            pair
+            for slot in zip(family.labels, slots, strict=True)
+            for pair in zip(*slot, strict=True)
+        ]
+        return tuple(
+            agreed(1, [(n,) for at, n in named if at == label])[0] for label in family.result
+        )
     if isinstance(family, Transpose):
         return tuple(slots[0][axis] for axis in family.axes)
     if isinstance(family, Indexing):
@@ -184,6 +190,5 @@ def _carry(family: Family, slots: list[Names]) -> Names:
             return ()
         return tuple(None if n == 1 else kept.pop(0)[1] for n in family.shape)
     if isinstance(family, Elementwise):
-        padded = [(None,) * (rank - len(names)) + names for names in slots]
-        return tuple(next(filter(None, axis), None) for axis in zip(*padded, strict=True))
+        return agreed(rank, slots)
     return slots[0] if family.shapes[:1] == (family.shape,) else ()

@@ -28,7 +28,7 @@ from tensorviz.tracing.model.steps import Step
 from tensorviz.widgets.code.notation import abridge, notation_of
 from tensorviz.widgets.explainer.formulas import Formula, Picked
 from tensorviz.widgets.explainer.panel import Panel, fits, flatten, unflatten
-from tensorviz.widgets.explainer.provenance import Lineage
+from tensorviz.widgets.explainer.provenance import Provenance
 from tensorviz.widgets.explainer.spans import Line, Span, index_text
 
 __all__ = ["MOST_PANELS", "Reading", "Scene", "einsum_spec"]
@@ -66,16 +66,16 @@ class Reading(NamedTuple):
 class Scene:
     """The operands of a step and one of its results. A step that raised has no `result`."""
 
-    def __init__(self, lineage: Lineage, step: Step, output: int = 0) -> None:
-        self.lineage, self.step, self.output = lineage, step, output
+    def __init__(self, provenance: Provenance, step: Step, output: int = 0) -> None:
+        self.provenance, self.step, self.output = provenance, step, output
         self.means = meaning(step.name)
-        self.notation = notation_of(step, lineage.steps)
-        self.labels = lineage.labels(step)
+        self.notation = notation_of(step, provenance.steps)
+        self.labels = provenance.labels(step)
         self.relation = step.known_relation(output) if step.outputs else None
         self.wiring = self.relation if isinstance(self.relation, Wiring) else None
         self.family = self.wiring.family if self.wiring else None
         self._tensors = [
-            lineage.panel(label, value)
+            provenance.panel(label, value)
             for label, value in zip(self.labels, step.inputs, strict=True)
         ]
         self.parts = [
@@ -96,7 +96,7 @@ class Scene:
             if len(step.outputs) > 1 and step.phase == "forward" and not self.copies:
                 # The rest are indices or statistics, which the user's code may never see.
                 label = f"extra{output}" if output else "out"
-            self.result = lineage.panel(label, value)
+            self.result = provenance.panel(label, value)
             self.result.tint = _RESULT_TINT
 
     @property
@@ -164,7 +164,7 @@ class Scene:
         return None
 
     def example(self) -> int:
-        """Choose an element to show before any is pointed at: a bad one, or one off the edges."""
+        """Choose the first element to show: a non-finite one, or one away from the edges."""
         assert self.result
         shape, value = self.result.shape, self.step.outputs[self.output]
         if not value.finite and self.result.values is not None:

@@ -7,6 +7,7 @@ from typing import Any
 import traitlets
 
 from tensorviz.core.errors import BadValueError
+from tensorviz.files.atomic import replacing
 from tensorviz.tracing.analysis.trace import Trace
 from tensorviz.widgets.explainer.presenter import ExplainerPresenter, check_predict
 from tensorviz.widgets.host.presenter import build
@@ -78,7 +79,9 @@ class Explainer(Widget[ExplainerPresenter]):
                 "ends in .html. For a PDF, SVG or PNG of one step, use "
                 "tv.plot(explainer).savefig(path)."
             )
-        file.write_text(self.presenter.html(), "utf-8")
+        page = self.presenter.html()
+        with replacing(file) as stream:
+            stream.write(page.encode())
 
     @traitlets.validate("step")
     def _check_step(self, proposal: Any) -> int:

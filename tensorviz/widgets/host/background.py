@@ -22,7 +22,7 @@ _for_a_widget = contextvars.ContextVar("for_a_widget", default=False)
 
 @contextlib.contextmanager
 def for_a_widget() -> Iterator[None]:
-    """Let the presenters made inside start out partial. Text and figures cannot catch up later."""
+    """Let presenters made in this block show partial results. Text and figures never may."""
     token = _for_a_widget.set(True)
     try:
         yield
@@ -37,7 +37,7 @@ def can_wait(source: Source) -> bool:
 
 
 class Job:
-    """Work that goes on until it ends, fails, is stopped or interrupted, or its owner is let go.
+    """A job that runs until it ends, fails, is stopped or interrupted, or its owner is freed.
 
     The work must not refer to the owner.
     """
@@ -65,7 +65,7 @@ class Job:
         self._stopped.set()
 
     def report(self, share: float) -> str:
-        """Say that what is shown covers only a share of the data, and why."""
+        """Say that what is shown covers only a part of the data, and why."""
         ending = self._failure or ("The scan was stopped." if self._stopped.is_set() else "")
         text = f"Partial: counts and statistics cover only the {int(100 * share)}% scanned."
         return f"{text} {ending}".strip()

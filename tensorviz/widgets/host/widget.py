@@ -16,7 +16,7 @@ from tensorviz.widgets.host.presenter import Presenter
 from tensorviz.widgets.render.bundle import bundle
 from tensorviz.widgets.render.wire import Json, pack
 
-__all__ = ["Checked", "Steered", "Widget"]
+__all__ = ["Checked", "SyncedWidget", "Widget"]
 
 _P = TypeVar("_P", bound=Presenter)
 
@@ -110,8 +110,8 @@ class Widget(anywidget.AnyWidget, Generic[_P]):
             self.send({"id": message["id"]}, [reply])
 
 
-class Steered(Widget[_P]):
-    """A widget whose presenter holds the view. Its traits steer the presenter, and follow it."""
+class SyncedWidget(Widget[_P]):
+    """A widget whose presenter holds the view. Its traits are kept in sync with the presenter."""
 
     def __init__(self, presenter: _P, layout: Any) -> None:
         self._followed = self._traits_of(presenter)
@@ -121,7 +121,7 @@ class Steered(Widget[_P]):
         """Give the traits' values for the presenter's view."""
         raise NotImplementedError
 
-    def _steer(self, name: str, value: Any) -> None:
+    def _set_view(self, name: str, value: Any) -> None:
         """Change the presenter's view as a trait asks."""
         raise NotImplementedError
 
@@ -130,12 +130,12 @@ class Steered(Widget[_P]):
         """Change the view, and give the value in its normal form."""
         name = proposal.trait.name
         if proposal.value is not self._followed[name]:
-            self._steer(name, proposal.value)
+            self._set_view(name, proposal.value)
             self._follow()
         return self._followed[name]
 
     def _follow(self) -> None:
-        """Bring the page and the traits in step with the view, and only then tell observers."""
+        """Update the page and the traits from the view, and only then notify observers."""
         before, self._followed = self._followed, self._traits_of(self.presenter)
         with self.hold_sync(), self.hold_trait_notifications():
             self.push()

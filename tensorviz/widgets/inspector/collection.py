@@ -121,7 +121,7 @@ class Collection(Presenter):
         self.name = str(name or (obj.path.name if isinstance(obj, Archive) else type(obj).__name__))
         found = leaves(obj, others=True)
         if len(found) == 1 and found[0][1] is obj:
-            adapt(obj)  # Neither a tensor nor a container: this says why.
+            adapt(obj)  # It is neither a tensor nor a container, so this raises the reason.
         if found and not any(is_tensor(leaf) for _, leaf in found):
             raise BadTypeError(
                 f"Cannot show this {type(obj).__name__}: it holds no tensor, only such things as "
@@ -166,7 +166,7 @@ class Collection(Presenter):
         return text + " so far (partial)" * bool(self._partial)
 
     def text(self) -> str:
-        # Kept, because it locates NaNs in tensors that may go on to change.
+        # Cached, because the tensors may change later.
         self._text = self._text or self.describe()
         return self._text
 

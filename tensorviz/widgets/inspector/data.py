@@ -38,7 +38,7 @@ __all__ = ["Subject", "TensorNote", "subject_of"]
 Element = tuple[int, ...]
 Names = Sequence[str | None] | None
 
-# A tensor up to this size is copied, so that a view in a loop keeps the values of its own turn.
+# A tensor up to this size is copied, so that a view made in a loop keeps its iteration's values.
 _MOST_COPIED_BYTES = 4 * 2**20
 # In a notebook, a slow check for changes is not repeated for every mouse movement: it holds for a
 # moment, unless a cell runs.
@@ -153,7 +153,8 @@ class Subject:
             job, surveyor = self._scan
             if stop:
                 job.stop()
-            self.scanning = job.running  # First, so that a scan that ends now is asked again.
+            # Read this first, so that a scan which ends meanwhile is polled once more.
+            self.scanning = job.running
             self.reading += 1
             self._adopt(found := surveyor.so_far())
             self.partial = job.report(1 - found.unread / self.source.size) if found.unread else ""

@@ -120,7 +120,7 @@ class Frame:
         self.rows, self.columns = map(self._ruler, axes, taken, tiles[0][0].steps)
 
     def payload(self) -> Json:
-        """Give the frame as `static/stage.js` takes it."""
+        """Give the frame as `static/inspector/stage.js` takes it."""
         planes = [
             {
                 "title": plane.title,
@@ -344,7 +344,7 @@ def _notable(part: Tile, position: int) -> tuple[bool, ...]:
 def _most_notable(block: Tile) -> int:
     for bit in (OFFENDS, *(FLAGS[kind] for kind in KINDS)):
         found = np.flatnonzero(block.flags & bit)
-        # Where zeros are common, one of them is not what the eye is on.
+        # Where zeros are common, the user is pointing at the other values.
         if found.size and (bit != ZERO or found.size == 1):
             return int(found[0])
     sizes = block.values if block.values.dtype.kind != "i" else block.values.astype(float)

@@ -21,7 +21,7 @@ _LISTED = 8
 
 
 def overview(subject: Subject) -> Json:
-    """Give the header and the side panels as `static/inspector.js` takes them."""
+    """Give the header and the side panels as `static/inspector/inspector.js` takes them."""
     source, found = subject.source, subject.survey.summary
     present = [kind for kind in subject.sought if subject.count(kind)]
     return {

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 __all__ = ["CHANGED", "InspectorPresenter"]
 
 CHANGED = "The tensor has changed since it was shown. Everything here has been read again."
-# The first slice must not take a whole scan itself.
+# Reading the first slice must not take as long as a whole scan.
 _FIRST_WINDOW = 2**24
 
 
@@ -99,7 +99,7 @@ class InspectorPresenter(Presenter):
     def figure(self) -> "Figure":
         from tensorviz.widgets.inspector.still import draw
 
-        # A frame in hand was read together with the survey, so the two agree.
+        # A cached frame was read together with the survey, so the two agree.
         if self._frame is None or self._frame[0] != (self.view, self.colouring):
             self.refresh(force=self._overview is not None)
         title = self.expression() if self.frame else self.subject.name
@@ -266,7 +266,7 @@ class InspectorPresenter(Presenter):
 
     @request
     def poll(self, stop: bool = False) -> None:
-        """Catch up with the scan. At its end, go to the trouble, unless the user has moved."""
+        """Show the scan's progress. At its end, go to the first NaN, unless the user has moved."""
         was_partial = self.subject.partial
         self.subject.catch_up(stop=stop)
         self._overview = None

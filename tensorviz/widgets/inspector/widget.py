@@ -7,7 +7,7 @@ from tensorviz.core.indexing import format_index
 from tensorviz.widgets.host.argument_names import argument_name
 from tensorviz.widgets.host.background import for_a_widget
 from tensorviz.widgets.host.presenter import build
-from tensorviz.widgets.host.widget import Checked, Steered
+from tensorviz.widgets.host.widget import Checked, SyncedWidget
 from tensorviz.widgets.inspector.data import Names
 from tensorviz.widgets.inspector.presenter import InspectorPresenter
 from tensorviz.widgets.render.wire import Json
@@ -15,7 +15,7 @@ from tensorviz.widgets.render.wire import Json
 __all__ = ["Inspector"]
 
 
-class Inspector(Steered[InspectorPresenter]):
+class Inspector(SyncedWidget[InspectorPresenter]):
     """An interactive view of a tensor, a comparison, or the error of a validator.
 
     It opens on the slice that holds the first NaN, or else the first infinity. A tensor of up to
@@ -80,10 +80,16 @@ class Inspector(Steered[InspectorPresenter]):
             self._follow()
         return reply
 
-    def _traits_of(self, viewer: InspectorPresenter) -> Json:
-        return {"axes": viewer.view.axes, "index": viewer.view.index, "selected": viewer.selected}
+    def _traits_of(self, presenter: InspectorPresenter) -> Json:
+        return {
+            "axes": presenter.view.axes,
+            "index": presenter.view.index,
+            "selected": presenter.selected,
+        }
 
-    def _steer(self, name: str, value: Any) -> None:
-        viewer = self.presenter
-        viewer.refresh(force=True)
-        {"axes": viewer.lay_out, "index": viewer.go, "selected": viewer.select}[name](value)
+    def _set_view(self, name: str, value: Any) -> None:
+        presenter = self.presenter
+        presenter.refresh(force=True)
+        {"axes": presenter.lay_out, "index": presenter.go, "selected": presenter.select}[name](
+            value
+        )

@@ -91,7 +91,7 @@ class Cells:
         return 0.6 if mixed < self.flags.size / 4 else 0.15
 
     def payload(self) -> Json:
-        """Give the cells as `static/cells.js` takes them."""
+        """Give the cells as `static/render/cells.js` takes them."""
         return {**vars(self), "shade": self.shade}
 
 

@@ -49,7 +49,7 @@ TOKENS: dict[str, str] = dict(
         r"--tv-([\w-]+): (#\w+);", (STATIC / "host/host.css").read_text("utf-8").split("}")[0]
     )
 )
-"""The colours of the light theme, by their names in `static/host.css`."""
+"""The colours of the light theme, by their names in `static/host/host.css`."""
 
 _ANCHORS = "ramp-low", "ramp-middle", "ramp-high"
 _DPI = 100

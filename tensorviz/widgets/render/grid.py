@@ -49,7 +49,7 @@ class Grid:
         return across * (columns + _GAP) - _GAP, down * (rows + _GAP) - _GAP
 
     def payload(self) -> Json:
-        """Give the grid as `createGrid` of `static/grid.js` takes it."""
+        """Give the grid as `createGrid` of `static/render/grid.js` takes it."""
         return {**vars(self), "size": self.size, "cells": self.cells.payload()}
 
     def draw(

@@ -1,4 +1,4 @@
-"""The one format in which data travels to the page; `static/wire.js` reads it.
+"""The format of messages to the page, which `static/render/wire.js` reads.
 
 A message is JSON in which NumPy arrays may stand. The arrays follow the JSON as raw bytes, and
 the whole is deflated, so that a notebook which saves its widgets stays small.

@@ -227,7 +227,7 @@ def test_text():
 
 def test_it_displays_through_show(monkeypatch):
     shown = []
-    monkeypatch.setattr(tv, "show", shown.append, raising=False)
+    monkeypatch.setattr("tensorviz.widgets.show.show", lambda x, name: shown.append(x))
     tensor = Tensor(1)
     tensor._ipython_display_()
     assert shown[0] is tensor

@@ -35,7 +35,7 @@ def loop():
         (lambda: X[:, :1] == Y, "(5, 1) and (5,)"),
         (lambda: np.ones((2, 2, 1)) - np.ones((2, 2)), "(2, 2, 1) and (2, 2)"),
         (reshaped_long_before, "(5,) and (5, 1)"),
-        (loop, "`X @ W - Y` (test_accidents.py, line"),
+        (loop, "`X @ W - Y` (test_broadcasts.py, line"),
         (lambda: SQUARE / SQUARE.sum(1), "keepdims=True"),
         (lambda: SQUARE - SQUARE.max(axis=-1), "along axis 1"),
     ],

@@ -15,11 +15,11 @@ def run():
     global peak
     rng = np.random.default_rng(0)
     state = np.ones(2**17)
-    for turn in range(1500):
+    for iteration in range(1500):
         noise = rng.random(2**17) - 0.5
         safe = np.where(noise > 0, np.log(noise), 0.0)
         level = np.ones(2**17)
-        level[777] = 300 - turn - 0.5 if turn <= 300 else 1
+        level[777] = 300 - iteration - 0.5 if iteration <= 300 else 1
         state = 0.5 * state + safe * np.sqrt(level)
         peak = max(peak, psutil.Process().memory_info().rss)
     return state
@@ -42,11 +42,11 @@ def test_a_long_loop_stays_small_and_keeps_its_answer(tmp_path):
     assert answer == ["np.sqrt(level)", "777", "-0.5", "True"]
 
 
-def two_births(turns, size):
+def two_births(iterations, size):
     state, gaps = np.ones(size), np.log(np.arange(size) - 0.5)
-    for turn in range(turns):
+    for iteration in range(iterations):
         state = state * 0.5 + gaps * 0
-        if turn == 20:
+        if iteration == 20:
             state[1] = np.arccos(state[1] + 2)
     return state
 

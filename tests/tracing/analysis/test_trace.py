@@ -5,8 +5,9 @@ import pytest
 from scipy import special
 
 import tensorviz as tv
-from tensorviz.tracing.record import backend
-from tensorviz.tracing.record.backend import RECORDERS
+from tensorviz.tracing.backends import BACKENDS
+from tensorviz.tracing.instrument.type_kinds import FRAMEWORKS
+from tensorviz.tracing.record.private_names import PrivateNames
 
 WEIGHTS = np.array([[1.0, np.inf], [0.0, 1.0]])
 
@@ -139,8 +140,9 @@ def test_with_no_result_the_leftovers_are_searched():
 
 
 def test_a_framework_that_has_changed_spoils_only_its_own_traces(monkeypatch):
-    monkeypatch.setitem(RECORDERS, "numpy_like", "numpy:NoSuchRecorder")
-    monkeypatch.setitem(backend._TESTED, "numpy_like", "1.0")
+    monkeypatch.setitem(FRAMEWORKS, "numpy_like", "numpy_like")
+    need = PrivateNames("numpy_like", tested="1.0")
+    monkeypatch.setitem(BACKENDS, "numpy_like", lambda _: need("numpy:_no_such_name"))
     monkeypatch.setitem(sys.modules, "numpy_like", np)
     assert tv.trace(entropy, np.zeros((1, 2))).origin().op == "multiply"
     array = type("Array", (), {"__module__": "numpy_like"})()

@@ -144,14 +144,14 @@ def test_a_healthy_trace_is_calm_and_its_mask_handled():
     assert (case.tone, case.step, case.selected) == ("calm", case.count - 1, None)
     assert verdict_of(case).startswith("No NaN or Inf in the result")
     assert statuses_of(case)["z + mask"] == "handled"
-    assert not case.timeline["spoilt"]
+    assert not case.timeline["nonfinite"]
 
 
 def test_a_mask_is_handled_even_beside_an_overflow():
     trace = traced(traces.diverging)
     case = DebuggerPresenter(trace)
     birth = trace.origin().step.number
-    assert case.timeline["spoilt"]["first"] == birth
+    assert case.timeline["nonfinite"]["first"] == birth
     assert statuses_of(case)["np.array([0, 0, -np.inf], np.float32)"] == "handled"
     rows = case.rows(birth - 3, 4)["rows"]
     assert [row["status"] for row in rows] == ["handled", "1 Inf", "1 Inf", "1 NaN"]
@@ -210,7 +210,7 @@ def test_stepping_along_the_path_skips_the_other_steps():
 def test_a_long_path_is_elided_but_every_hop_can_be_reached():
     case = DebuggerPresenter(traced(traces.diverging))
     gap = next(crumb for crumb in state_of(case)["crumbs"] if "more" in crumb["text"])
-    assert len(crumbs_of(case)) < 8 < len(case.trail.hops)
+    assert len(crumbs_of(case)) < 8 < len(case.path.hops)
     case.to_hop(gap["at"])
     assert {gap["at"] - 1, gap["at"] + 1} < {crumb["at"] for crumb in state_of(case)["crumbs"]}
 
@@ -261,9 +261,9 @@ def test_an_inexact_answer_says_so():
 
 def spreading():
     x = np.ones((200, 200))
-    for turn in range(20):
+    for iteration in range(20):
         x = x * 2
-        if turn == 3:
+        if iteration == 3:
             x[70, 80] = -1
             x = np.sqrt(x)
     return x

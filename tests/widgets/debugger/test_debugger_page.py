@@ -102,7 +102,7 @@ def test_any_element_is_followed_back(debug):
 
 def test_origins_the_suspect_and_the_path_filter(debug):
     _, page = debug(traced(traces.two_faults))
-    expect(page.locator(".tv-dbg-origin")).to_contain_text(["spoils 3", "spoils 1"])
+    expect(page.locator(".tv-dbg-origin")).to_contain_text(["affects 3", "spoils 1"])
     page.locator(".tv-dbg-origin").last.click()
     expect(page.locator(MARK)).to_have_text("np.arccos(x / 3)")
     page.get_by_role("button", name="only the NaN's path").click()
@@ -128,8 +128,8 @@ def test_a_tensor_opens_in_the_inspector_and_its_element_is_followed(debug):
 
 def test_a_hundred_thousand_steps_keep_the_page_small(debug):
     view, page = debug(traced(traces.counting, 50_000))
-    page.locator(".tv-dbg-fold", has_text="turns 0–49998").click()
-    expect(page.locator(".tv-dbg-fold", has_text="turn 3")).to_be_visible()
+    page.locator(".tv-dbg-fold", has_text="iterations 0–49998").click()
+    expect(page.locator(".tv-dbg-fold", has_text="iteration 3")).to_be_visible()
     page.locator("[data-control=fold]").click()
     expect(page.locator(CURRENT)).to_have_attribute("data-step", "100000")
     page.locator(".tv-dbg-steps").evaluate("list => list.scrollTop = list.scrollHeight / 2")

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import tensorviz as tv
+from tensorviz.tracing.model import Context
 from tensorviz.widgets.debugger.presenter import DebuggerPresenter
 from tensorviz.widgets.debugger.step_list import StepList
 from tests.widgets.traces import counting, diverging, entropy, traced, traced_source
@@ -27,26 +28,26 @@ def test_a_short_trace_is_not_folded():
 
 def test_only_the_turn_that_is_looked_at_is_open():
     listing = StepList(traced(counting, 50).steps)
-    assert labels(listing) == [0, "turns 0–49"]
+    assert labels(listing) == [0, "iterations 0–49"]
     listing.reveal(21)
     assert labels(listing) == [
         0,
-        "turns 0–9",
-        "turn 10",
+        "iterations 0–9",
+        "iteration 10",
         21,
         22,
-        "turns 11–49",
+        "iterations 11–49",
     ]
     listing.reveal(3)
-    assert labels(listing) == [0, "turn 0", "turn 1", 3, 4, "turns 2–49"]
+    assert labels(listing) == [0, "iteration 0", "iteration 1", 3, 4, "iterations 2–49"]
 
 
 def test_a_loop_opens_into_turns_and_a_turn_into_steps():
     listing = StepList(traced(counting, 50).steps)
     listing.toggle(1)
-    assert labels(listing)[2:] == [f"turn {turn}" for turn in range(50)]
+    assert labels(listing)[2:] == [f"iteration {iteration}" for iteration in range(50)]
     listing.toggle(4)
-    assert labels(listing)[4:8] == ["turn 2", 5, 6, "turn 3"]
+    assert labels(listing)[4:8] == ["iteration 2", 5, 6, "iteration 3"]
     listing.reveal(99)
     assert listing.find(5) == 5
 
@@ -55,7 +56,7 @@ def test_turns_are_counted_as_the_program_counts_them():
     trace = traced(diverging)
     listing = StepList(trace.steps)
     listing.reveal(trace.origin().step.number)
-    assert "turn 45" in labels(listing)
+    assert "iteration 45" in labels(listing)
 
 
 @pytest.mark.parametrize(
@@ -63,23 +64,23 @@ def test_turns_are_counted_as_the_program_counts_them():
     [
         (
             "for i in range(5):\n x = -x\n for j in range(30):\n  x = x + 1\n x = x * 2",
-            ["turns 0–4"],
+            ["iterations 0–4"],
         ),
         (
             "def f(x): return x + 1\nfor i in range(30):\n x = f(f(x))\n x = x * 2\n x = -x",
-            ["turns 0–29"],
+            ["iterations 0–29"],
         ),
         (
             "def f(x): return x + 1\nfor i in range(30): x = f(-x)\nfor i in range(40): x = f(+x)",
-            ["turns 0–29", "turns 0–39"],
+            ["iterations 0–29", "iterations 0–39"],
         ),
-        ("for i in range(30): x = np.append(x, 1)", ["turns 0–29"]),
+        ("for i in range(30): x = np.append(x, 1)", ["iterations 0–29"]),
         (
             "def f(x): return x + 1\nx = f(x)\nfor i in range(30): x = -x\nx = f(x)",
-            [0, "turns 0–29", 31],
+            [0, "iterations 0–29", 31],
         ),
     ],
-    ids=["nested", "helper twice a turn", "two loops, one helper", "growing", "helper around"],
+    ids=["nested", "helper twice a iteration", "two loops, one helper", "growing", "helper around"],
 )
 def test_loops_are_found(source, expected):
     assert labels(listing_of(source)) == expected
@@ -98,7 +99,7 @@ def test_steps_fold_by_module_and_gradients_apart():
     ]
     steps = traced_source("x + 1\n" * len(modules), x=np.ones(2)).steps
     for step, module in zip(steps, modules, strict=True):
-        step.module, step.phase = module, "backward" if step.number > 8 else "forward"
+        step.context = Context(module=module, phase="backward" if step.number > 8 else "forward")
     listing = StepList(steps)
     assert labels(listing) == [0, "h.0", "h.1.attn", 8, "∇ h.1"]
     listing.reveal(4)
@@ -127,7 +128,8 @@ def test_every_step_is_in_one_row_however_the_folds_stand(seed):
     steps = traced_source(source, x=np.ones(1), draw=draw).steps
     modules = {}
     for step in steps if seed % 2 else ():
-        step.module = modules.setdefault(step.location, draw.choice(["", "a", "a.b", "a.0.c", "d"]))
+        module = modules.setdefault(step.location, draw.choice(["", "a", "a.b", "a.0.c", "d"]))
+        step.context = Context(module=module)
     listing = StepList(steps)
     for _ in range(12):
         number = draw.randrange(len(steps))
@@ -143,16 +145,16 @@ def test_every_step_is_in_one_row_however_the_folds_stand(seed):
 def test_the_debugger_names_the_turn_in_which_a_run_went_bad():
     def halve(x):
         x = x + 0
-        for turn in range(30):
-            x = np.sqrt(x * 0.5 - 9 * (turn == 17))
+        for iteration in range(30):
+            x = np.sqrt(x * 0.5 - 9 * (iteration == 17))
         return x
 
     with np.errstate(invalid="ignore"):
         case = DebuggerPresenter(tv.trace(halve, np.ones(2)))
-    assert case.state()["turn"] == " (turn 17)"
-    assert case.timeline["spoilt"]["text"] == "NaN from step 54 (turn 17) on"
+    assert case.state()["iteration"] == " (iteration 17)"
+    assert case.timeline["nonfinite"]["text"] == "NaN from step 54 (iteration 17) on"
     case.go(0)
-    assert case.state()["turn"] == ""
+    assert case.state()["iteration"] == ""
 
 
 def test_a_numbered_layer_is_called_a_module():

@@ -1,4 +1,4 @@
-"""Rules and causes for PyTorch's ATen ops. Importing this package imports `torch`.
+"""Rules and causes for PyTorch's ATen ops. Importing registers them.
 
 A rule takes the arguments of its op's schema. The in-place and `_foreach_` forms share it.
 """

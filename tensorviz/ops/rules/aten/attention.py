@@ -78,7 +78,7 @@ def _attention(site: Site, query: Any, key: Any, value: Any, *_: Any, **__: Any)
     else:
         wiring |= labelled(site, result, (key, "bgje"), shape=shape)
     if site.output == 0:
-        # A NaN score spoils its whole row or, in the CPU's kernel for short rows, nothing.
+        # A NaN score affects its whole row or, in the CPU's kernel for short rows, nothing.
         nan = site.call.outputs[0].where("nan")
         if (partly := nan.any(axis=-1, keepdims=True) & ~nan.all(axis=-1, keepdims=True)).any():
             parts = [
@@ -128,7 +128,7 @@ def _multi_head(
 @rule("aten._transformer_encoder_layer_fwd", meaning="attention_layer")
 def _encoder_layer(site: Site, x: Any, width: int, heads: int, *rest: Any) -> Wiring:
     norm_first, weights = rest[5], [*rest[:4], *rest[7:15]]
-    # Only the weights that come last keep to their own column.
+    # Only the last layer's weights affect just their own column.
     last = {10, 11} if norm_first else {6, 7}
     slots = [
         (weight, ("d" if i in last else "p") + "q" * (len(site.shape_of(weight)) - 1))
@@ -156,7 +156,7 @@ def _lstm(site: Site, x: Any, *rest: Any) -> Wiring:
 
 @rule("aten.mkldnn_rnn_layer_backward", meaning="lstm_backward")
 def _lstm_backward(site: Site, x: Any, *rest: Any) -> Wiring:
-    """A NaN in the forward pass shows in its output, which stands for the states here."""
+    """The forward output stands in for the states, since it shows any NaN that they had."""
     weights, result, (gradient, *last), reverse = rest[:2], rest[6], rest[9:12], rest[12]
     labels = "tbk" if site.output == 0 else "bk" if site.output > 4 else "xy"[: len(site.shape)]
     states = [(each, "bh", site.shape_of(each)[-2:]) for each in last if each is not None]

@@ -17,7 +17,7 @@ from tensorviz.ops.families import (
 )
 from tensorviz.ops.registry import rule
 from tensorviz.ops.rules.aten.helpers import aten
-from tensorviz.ops.rules.aten.replay import replay, run
+from tensorviz.ops.rules.aten.moves import gather, moved
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
@@ -69,7 +69,7 @@ def _index_select(site: Site, x: Any, dim: int, index: Any) -> Wiring:
 @rule("aten.gather", meaning="take_along_axis")
 @rule("aten.take", "aten.masked_select", meaning="take")
 def _gather(site: Site, *_: Any, **__: Any) -> Wiring:
-    return replay(site, 0)
+    return moved(site, 0)
 
 
 @rule(*aten("index_put _index_put_impl _unsafe_index_put"), meaning="assign")
@@ -87,18 +87,18 @@ def _index_put(
 
 @rule(*aten("index_copy index_fill"), meaning="assign")
 def _index_copy(site: Site, *_: Any) -> Wiring:
-    return replay(site, 0, 3)
+    return moved(site, 0, 3)
 
 
 @rule(*aten("masked_scatter"), meaning="assign")
 def _masked_scatter(site: Site, *_: Any) -> Wiring:
-    return replay(site, 0, 2)
+    return moved(site, 0, 2)
 
 
 @rule(*aten("put"), meaning="assign")
 def _put(site: Site, x: Any, index: Any, part: Any, accumulate: bool = False) -> Wiring:
     if not accumulate:
-        return replay(site, 0, 2)
+        return moved(site, 0, 2)
     targets = site.array(index).reshape(site.shape_of(part)) % max(prod(site.shape), 1)
     return _added(site, x, part, Scatter(targets, site.shape))
 
@@ -126,7 +126,7 @@ def _scatter_add(
     site: Site, x: Any, dim: int, index: Any, part: Any, *_: Any, include_self: bool = True
 ) -> Wiring:
     places = site.array(index).astype(np.int64)
-    found = run("gather", np.arange(prod(site.shape)).reshape(site.shape), dim, places)
+    found = gather(np.arange(prod(site.shape)).reshape(site.shape), dim, places)
     if not (shape := site.shape_of(part)):
         lands = Composed(Scatter(found, site.shape), [Elementwise([()], found.shape)])
         return _added(site, x, part, lands, include_self)
@@ -138,7 +138,7 @@ def _scatter_add(
 
 @rule(*aten("scatter"), meaning="assign")
 def _scatter(site: Site, *args: Any, reduce: str | None = None) -> Wiring:
-    return _scatter_add(site, *args) if reduce else replay(site, 0, 3)
+    return _scatter_add(site, *args) if reduce else moved(site, 0, 3)
 
 
 @rule("aten.embedding_dense_backward", meaning="sum")
@@ -192,7 +192,7 @@ def _max_pool_backward(site: Site, gradient: Any, *rest: Any) -> Wiring:
 @rule("aten.max_unpool2d", "aten.max_unpool3d", meaning="assign")
 @rule("aten._pack_padded_sequence", meaning="take")
 def _unpool(site: Site, *_: Any) -> Wiring:
-    return site.nothing() if site.output else replay(site, 0)
+    return site.nothing() if site.output else moved(site, 0)
 
 
 @rule("aten._embedding_bag_backward", meaning="sum")
@@ -211,4 +211,4 @@ def _embedding_bag_backward(
 
 @rule("aten.masked_scatter_backward", meaning="take")
 def _masked_scatter_backward(site: Site, *_: Any) -> Wiring:
-    return replay(site, 0)
+    return moved(site, 0)

@@ -20,7 +20,7 @@ __all__: list[str] = []
 @rule("aten.linalg_matrix_exp", "aten._linalg_svd", "aten.linalg_qr")
 @rule("aten.linalg_lu_factor_ex", "aten.linalg_eig", "aten._linalg_eigvals", "aten.linalg_lu")
 def _whole_matrix(site: Site, a: Any, *_: Any, **__: Any) -> Wiring:
-    """Which entries a NaN spoils depends on pivots and on zeros, so it is said to spoil all."""
+    """Which entries a NaN affects depends on pivots and on zeros, so the rule names them all."""
     stack = len(site.shape_of(a)) - 2
     result = [*range(stack), *"ij"[: len(site.shape) - stack]]
     return labelled(site, result, (a, [*range(stack), "row", "column"]))

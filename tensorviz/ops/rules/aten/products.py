@@ -54,7 +54,7 @@ def _distances_backward(site: Site, gradient: Any, a: Any, b: Any, p: Any, made:
 
 
 def _pairs(shape: Shape) -> Indexing:
-    """Take each two rows of a matrix once."""
+    """Give each pair of rows of a matrix once."""
     return Indexing(shape, (np.transpose(np.triu_indices(shape[0], 1)),))
 
 

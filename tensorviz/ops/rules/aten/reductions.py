@@ -8,7 +8,7 @@ from tensorviz.ops.call import Operand
 from tensorviz.ops.families import Everything, Lanes, Masked, Movement, Reduction, Scan
 from tensorviz.ops.registry import rule
 from tensorviz.ops.rules.aten.helpers import aten, name_of
-from tensorviz.ops.rules.aten.replay import run
+from tensorviz.ops.rules.aten.moves import gather
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
@@ -95,7 +95,7 @@ def _sort(site: Site, x: Any, dim: Any = -1, *_: Any, **__: Any) -> Wiring:
         return site.elementwise(x)
     order = site.call.outputs[1].load()
     order = order if order.ndim == len(shape) else np.expand_dims(order, dim)
-    chosen = Movement([shape], lambda p: run("gather", p, dim, order).reshape(site.shape))
+    chosen = Movement([shape], lambda p: gather(p, dim, order).reshape(site.shape))
     return site.wire(chosen, x)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from tensorviz.ops.families import Assignment, Indexing, Movement, Reshape, Reversed, Transpose
 from tensorviz.ops.registry import rule
 from tensorviz.ops.rules.aten.helpers import aten, labelled, name_of
-from tensorviz.ops.rules.aten.replay import replay, run
+from tensorviz.ops.rules.aten.moves import MOVES, moved
 from tensorviz.ops.site import Site, Unsure
 from tensorviz.ops.wiring import Wiring
 
@@ -103,7 +103,7 @@ def _slice_backward(site: Site, gradient: Any, shape: Any, dim: int, *bounds: An
 
 
 def _moves(site: Site, *_: Any, **__: Any) -> Wiring:
-    return replay(site, 0)
+    return moved(site, 0)
 
 
 for _name in _MOVES.split():
@@ -116,17 +116,17 @@ rule(*aten(_NEAREST), meaning="resize")(_moves)
 
 @rule("aten.constant_pad_nd", meaning="pad")
 def _pad(site: Site, *_: Any) -> Wiring:
-    return replay(site, 0, 2)
+    return moved(site, 0, 2)
 
 
 @rule("aten.diagonal_scatter", meaning="assign")
 def _diagonal_scatter(site: Site, *_: Any) -> Wiring:
-    return replay(site, 0, 1)
+    return moved(site, 0, 1)
 
 
 def _undo(site: Site, gradient: Any, name: str, *settings: Any) -> Wiring:
     """Wire the gradient of a movement, whose input had the shape of this output."""
-    forward = Movement([site.shape], lambda p: run(name, p.astype(float), *settings))
+    forward = Movement([site.shape], lambda p: MOVES[name](p, *settings))
     if forward.shape != site.shape_of(gradient):
         raise Unsure("The gradient does not have the shape of the result.")
     return site.wire(Reversed(forward), gradient)

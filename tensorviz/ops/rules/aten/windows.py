@@ -17,7 +17,7 @@ from tensorviz.ops.families import (
 )
 from tensorviz.ops.registry import rule
 from tensorviz.ops.rules.aten.helpers import aten, gradient_asked, labelled, name_of
-from tensorviz.ops.rules.aten.replay import Probed, run
+from tensorviz.ops.rules.aten.probing import Probed, aten_op
 from tensorviz.ops.site import Site, Unsure
 from tensorviz.ops.wiring import Wiring
 
@@ -137,12 +137,12 @@ def _adaptive_pool_backward(site: Site, gradient: Any, x: Any) -> Wiring:
 
 
 def _resampling(name: str, shape: Shape, result: Shape, settings: tuple[Any, ...]) -> Probed:
-    size = list(result[2:])
+    size, op, backward = list(result[2:]), aten_op(name), aten_op(f"{name}_backward")
     return Probed(
         shape,
         result,
-        lambda x: run(name, x, size, *settings),
-        lambda gradient: run(f"{name}_backward", gradient, size, list(shape), *settings),
+        lambda x: op(x, size, *settings),
+        lambda gradient: backward(gradient, size, list(shape), *settings),
     )
 
 
@@ -160,6 +160,7 @@ def _resample_backward(site: Site, gradient: Any, size: Any, shape: Any, *settin
 
 def _sampling(site: Site, image: Any, grid: Any, settings: Sequence[Any]) -> Probed:
     name, shape = name_of(site).removesuffix("_backward"), site.shape_of(image)
+    op, backward = aten_op(name), aten_op(f"{name}_backward")
     places = site.array(grid).astype(np.float32)
     # PyTorch's backward kernel crashes on a coordinate that is not finite.
     places = np.where(np.isfinite(places), places, np.float32(0))
@@ -168,10 +169,10 @@ def _sampling(site: Site, image: Any, grid: Any, settings: Sequence[Any]) -> Pro
 
     def transpose(gradient: Any) -> Any:
         blank = np.zeros(shape, np.float32)
-        return run(f"{name}_backward", gradient, blank, places, *settings, [True, False])
+        return backward(gradient, blank, places, *settings, [True, False])
 
     result = (*shape[:2], *places.shape[1:-1])
-    return Probed(shape, result, lambda x: run(name, x, places, *settings), transpose)
+    return Probed(shape, result, lambda x: op(x, places, *settings), transpose)
 
 
 @rule("aten.grid_sampler_2d", "aten.grid_sampler_3d", meaning="resize", reads=True)

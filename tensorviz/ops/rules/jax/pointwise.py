@@ -4,16 +4,16 @@ import cmath
 from collections.abc import Sequence
 from typing import Any
 
-from tensorviz.ops.call import Operand
+from tensorviz.ops.call import Call, Operand
+from tensorviz.ops.dependencies import relate
 from tensorviz.ops.families import Composed, Elementwise, Family, Masked
 from tensorviz.ops.rules.decorators import primitive
-from tensorviz.ops.site import Site
+from tensorviz.ops.site import Site, Unsure
 from tensorviz.ops.wiring import Wiring
 
-__all__ = ["FILLING"]
+__all__ = ["Test"]
 
 # These make a tensor of a constant.
-FILLING = frozenset({"jax.broadcast_in_dim", "jax.convert_element_type", "jax.stage", "jax.copy"})
 
 _ELEMENTWISE = """
     add add_any:add sub:subtract mul:multiply div:divide rem:fmod pow:power neg:negative
@@ -66,15 +66,22 @@ def _each_its_own(site: Site, *operands: Any, **_: Any) -> Wiring:
     return site.elementwise(operands[site.output])
 
 
+# A tensor, the shape of the mask of its NaNs, and the ops that the mask then went through.
+Test = tuple[Any, tuple[int, ...], tuple[Call, ...]]
+
+
 @primitive("select_n:where")
-def _select(
-    site: Site, which: Any, *cases: Any, tested: Sequence[tuple[Any, Family]] = ()
-) -> Wiring:
-    """`tested` has the tensors whose NaNs decided `which`, and how. They feed a written case."""
+def _select(site: Site, which: Any, *cases: Any, tested: Sequence[Test] = ()) -> Wiring:
+    """The NaNs of the `tested` tensors decided `which`, so they feed a case that is a constant."""
     choice = site.array(which)
     gates = [choice == number for number in range(len(cases))]
     wiring = site.elementwise(*cases, gates=gates)
-    for x, deciding in tested:
+    for x, shape, calls in tested:
+        deciding: Family = Elementwise([site.shape_of(x)], shape)
+        for call in calls:
+            if (passed := relate(call)) is None:
+                raise Unsure("The mask went through an op that has no rule.")
+            deciding = Composed(passed.parts[0].relation, [deciding])
         spread = Composed(Elementwise([deciding.shape], site.shape), [deciding])
         for case, gate in zip(cases, gates, strict=True):
             if not isinstance(case, Operand) and not cmath.isfinite(case):

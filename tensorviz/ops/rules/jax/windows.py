@@ -72,8 +72,8 @@ def _convolve(site: Site, x: Any, w: Any, **options: Any) -> Wiring:
     reached = wiring.forward([tensor.where("nan") for tensor in site.call.inputs])
     mixed = Lanes(shape, 1, (*result[:2], *shape[2:]))
     leak = Composed(sliding(mixed.shape), [Composed(mixed, [x_move])], after)
-    spoiled = site.call.outputs[0].where("nan") & ~reached
-    return wiring | site.wire(Masked(leak, [bad], spoiled), x)
+    affected = site.call.outputs[0].where("nan") & ~reached
+    return wiring | site.wire(Masked(leak, [bad], affected), x)
 
 
 @primitive("reduce_window_sum:sum reduce_window_max:max_pool reduce_window_min:min", knows=_POOLING)

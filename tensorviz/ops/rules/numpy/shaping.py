@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from tensorviz.ops.arguments import leaves, map_leaves
 from tensorviz.ops.call import Operand
 from tensorviz.ops.families import Movement, Reshape, Transpose
 from tensorviz.ops.registry import rule
 from tensorviz.ops.rules.numpy.helpers import both, function_of, functions, methods
-from tensorviz.ops.site import Site, leaves
+from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
 __all__: list[str] = []
@@ -126,10 +127,11 @@ def _join(site: Site, arrays: Any, *args: Any, **options: Any) -> Wiring:
 
 @rule("numpy.block", meaning="concatenate")
 def _block(site: Site, arrays: Any) -> Wiring:
-    def nest(layout: Any, positions: Any) -> Any:
-        return [nest(a, positions) for a in layout] if isinstance(layout, list) else next(positions)
+    def block(*positions: Any) -> Any:
+        waiting = iter(positions)
+        return np.block(map_leaves(lambda _: next(waiting), arrays))
 
-    return site.move(lambda *positions: np.block(nest(arrays, iter(positions))), *leaves(arrays))
+    return site.move(block, *leaves(arrays))
 
 
 @rule("numpy.append", meaning="concatenate")

@@ -55,7 +55,7 @@ def _call(
     if "axes" in options or "axis" in options:
         return None
     name = name_of(site)
-    # Only its count of inputs tells a foreign ufunc's last input from an `out` given by position.
+    # Only `nin` tells whether another package's ufunc was given its `out` by position.
     special = getattr(sys.modules.get("scipy.special"), name, None)
     operands = args[: count or getattr(special, "nin", None)]
     gates = _GATES[name](site, *operands) if name in _GATES else None

@@ -1,6 +1,4 @@
-"""The JAX recorder. It is imported only once the traced code has imported JAX."""
+"""JAX's back end. It is imported only once the traced code has imported JAX."""
 
-import jax
-
-if jax.__version_info__ < (0, 10):
-    raise ImportError("it is too old")
+import tensorviz.ops.rules.jax
+import tensorviz.tracing.backends.jax.compat  # noqa: F401 (an old JAX must be refused first)

@@ -8,22 +8,16 @@ from typing import Any
 from weakref import ref
 
 import numpy as np
-from jax._src.array import ArrayImpl
-from jax._src.xla_bridge import backends_are_initialized
 from jax.extend.backend import backends
 
 from tensorviz.core.dtypes import is_numeric
+from tensorviz.tracing.backends.jax.compat import ARRAY, backends_are_initialized
 from tensorviz.tracing.backends.jax.interop import JaxInterop
-from tensorviz.tracing.model.location import Location
-from tensorviz.tracing.model.steps import InputStep
-from tensorviz.tracing.model.values import Value
+from tensorviz.tracing.model import Location, Step, Value
 from tensorviz.tracing.record.recorder import Recorder
+from tensorviz.tracing.record.table import ValueTable
 
-__all__ = ["ARRAY", "JaxArrays"]
-
-ARRAY: Any = ArrayImpl
-
-_FEWEST_PRUNED = 2**12
+__all__ = ["JaxArrays"]
 
 
 def _live_arrays() -> list[Any]:
@@ -32,27 +26,20 @@ def _live_arrays() -> list[Any]:
     return [x for backend in started for x in backend.live_arrays()]
 
 
-class JaxArrays:
+class JaxArrays(ValueTable):
     def __init__(self, recorder: Recorder) -> None:
         self.interop = JaxInterop(recorder)
         self.recording = True
         self._recorder = recorder
-        self._known: dict[int, Value] = {}
         self._hosted: dict[int, tuple[Value, ref[Any]]] = {}
         self._older = {id(x): ref(x) for x in _live_arrays()}
-        self._prune_at = _FEWEST_PRUNED
-
-    def current(self, x: Any) -> Value | None:
-        """Give the value that an array is known to hold."""
-        value = self._known.get(id(x))
-        return value if value is not None and (live := value.live) and live() is x else None
 
     def value(self, x: Any, location: Location, whole: bool = True) -> Value | None:
         """Give an array's value. With `whole`, numbers that were dropped are read again."""
         value = self.current(x)
         if value is None:
-            return None if x.is_deleted() else self._meet(x, location)
-        if value.data is None and whole and self.recording and not x.is_deleted():
+            return None if x.is_deleted() else self._first_use(x, location)
+        if whole and not value.whole and self.recording and not x.is_deleted():
             arrays = self._recorder.arrays
             value.refill(fresh := self.capture(x))
             if fresh in arrays.borrowed:
@@ -72,7 +59,7 @@ class JaxArrays:
             number: Any = float(x) if isinstance(x, float) else complex(x)
         elif not isinstance(x, np.ndarray | np.generic) or not is_numeric(x.dtype):
             return None
-        elif (known := self._hosted.get(id(x))) and known[0].data is not None:
+        elif (known := self._hosted.get(id(x))) and known[0].whole:
             return known[0]
         elif x.ndim:
             return self._host(x, self._from_host(x, location))
@@ -81,7 +68,7 @@ class JaxArrays:
         return self.interop.scalar(number, location, literal) or number
 
     def admit(self, x: Any, location: Location) -> Any:
-        """Give what stands for an argument in a jaxpr, where a followed float needs an identity."""
+        """Wrap a traced float in an array, so that a jaxpr's equations can recognise it by id."""
         if not getattr(x, "ndim", 0) and isinstance(value := self.operand(x, location), Value):
             with np.errstate(all="ignore"):
                 x = np.array(x, x.dtype)
@@ -89,25 +76,16 @@ class JaxArrays:
         return x
 
     def capture(self, x: Any) -> Value:
-        # Beside XLA's own buffers, the heap measures faster.
+        # With XLA running, copying to the heap is faster than copying to slabs.
         return self._recorder.arrays.capture(np.asarray(x), slabs=False)
 
-    def bind(self, x: Any, value: Value) -> None:
-        value.live = ref(x)
-        self._known[id(x)] = value
-        if len(self._known) > self._prune_at:
-            self._known = {key: each for key, each in self._known.items() if each.alive}
-            self._prune_at = _FEWEST_PRUNED + 2 * len(self._known)
-
-    def _meet(self, x: Any, location: Location) -> Value:
+    def _first_use(self, x: Any, location: Location) -> Value:
         recorder, value = self._recorder, self.capture(x)
         if id(x) in self._older and self._older[id(x)]() is x:
             value.name = recorder.instrumenter.older_name(x) or ""
-            step = InputStep(location, None)
-            step.outputs = (value,)
-            recorder.history.add(step)
+            recorder.emit(Step.input(location), value)
         elif source := self.interop.tensor(np.asarray(x), location):
-            self.interop.copy(source, value, location)
+            recorder.emit(Step.of(location, "jax.copy", source, hidden=True), value)
         else:
             recorder.introduce(x, value, location)
         self.bind(x, value)
@@ -121,7 +99,7 @@ class JaxArrays:
         return value
 
     def _host(self, x: Any, value: Value) -> Value:
-        """Remember JAX's own copy of a NumPy array, which comes again on each turn of a loop."""
+        """Remember JAX's own copy of a NumPy array, which each iteration of a loop uses again."""
         key, hosted = id(x), self._hosted
         hosted[key] = (value, ref(x, lambda _: hosted.pop(key, None)))
         return value

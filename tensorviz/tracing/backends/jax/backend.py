@@ -1,7 +1,7 @@
-"""Record JAX by standing in for its evaluator, beneath every transformation.
+"""Record JAX by replacing its evaluator, below every transformation.
 
-`grad` and `vmap` hand each primitive down to the trace below them, with real arrays at the
-bottom. Taking that place needs no tracers, so Python may branch on values as it always could.
+`grad` and `vmap` pass each primitive down to the trace below them, and the lowest one has real
+arrays. Recording there needs no tracers, so Python can still branch on values.
 """
 
 import contextlib
@@ -11,28 +11,25 @@ from functools import partial
 from typing import Any
 
 import jax
-from jax._src.core import EvalTrace, eval_trace, trace_ctx
 from jax.core import Tracer, eval_context
 from jax.extend import source_info_util
 from jax.extend.core import get_opaque_trace_state, set_current_trace
 
-import tensorviz.ops.rules.jax  # noqa: F401 (registers the rules)
-from tensorviz.tracing.backends.jax.arrays import ARRAY, JaxArrays
+from tensorviz.tracing.backends.jax.arrays import JaxArrays
+from tensorviz.tracing.backends.jax.compat import ARRAY, TOP_LEVEL, EvalTrace, eval_trace, trace_ctx
 from tensorviz.tracing.backends.jax.compiled import CompiledCalls
+from tensorviz.tracing.backends.jax.failed_call import failed_call
 from tensorviz.tracing.backends.jax.fast_path import Shortcuts
 from tensorviz.tracing.backends.jax.interop import is_jax
-from tensorviz.tracing.backends.jax.pending_call import PendingCall
 from tensorviz.tracing.backends.jax.primitives import Primitives
 from tensorviz.tracing.backends.jax.source_info import Mode, SourceInfo, SourceInfos, own_line
 from tensorviz.tracing.backends.jax.subjaxprs import opens
-from tensorviz.tracing.backends.numpy.dispatcher import Dispatcher
 from tensorviz.tracing.instrument.callees import name_of, unbind
-from tensorviz.tracing.instrument.hooks import HOOKS
 from tensorviz.tracing.instrument.type_kinds import KIND, Kind
-from tensorviz.tracing.model.location import Location
-from tensorviz.tracing.model.steps import NO_KEYWORDS, OpaqueStep, Step
-from tensorviz.tracing.model.values import Value
-from tensorviz.tracing.record.backend import RECORDERS, Backend, Finish
+from tensorviz.tracing.model import Doubt, Location, Step, StepKind, Value
+from tensorviz.tracing.record.backend import Backend, Finish
+from tensorviz.tracing.record.calls import begin_call
+from tensorviz.tracing.record.recorder import ACTIVE, Recorder
 
 __all__ = ["JaxBackend"]
 
@@ -49,13 +46,13 @@ def _has_tracers(args: Sequence[Any]) -> bool:
 
 
 class _Evaluator(EvalTrace):  # type: ignore[misc]
-    """There is only one, since `jit` keeps an entry in its cache for each that it meets."""
+    """There is one instance, since `jit` caches each function again for each evaluator."""
 
     @property
     def _weakref(self) -> Any:
-        """To `jit` it is a trace of its own. To Flax, which asks for the level, it is the top."""
+        """Give `jit` a cache key of our own, but tell Flax that this is the top level."""
         asked_for_level = sys._getframe(1).f_code is get_opaque_trace_state.__code__
-        return eval_trace._weakref if asked_for_level else self._own
+        return TOP_LEVEL if asked_for_level else self._own
 
     @_weakref.setter
     def _weakref(self, own: Any) -> None:
@@ -65,8 +62,7 @@ class _Evaluator(EvalTrace):  # type: ignore[misc]
         if trace_ctx.trace is not eval_trace:
             with eval_context():
                 return self.process_primitive(primitive, args, params)
-        listener = HOOKS.listener
-        recorder = listener and listener.frameworks.get(RECORDERS["jax"])
+        recorder = ACTIVE.recorder and ACTIVE.recorder.backends.get("jax")
         if type(recorder) is not JaxBackend or _has_tracers(args):
             return super().process_primitive(primitive, args, params)
         results = recorder.evaluate(primitive, args, params)
@@ -89,17 +85,17 @@ def _at_top_level() -> bool:
     return trace_ctx.trace is _EVALUATOR and not source_info_util.current_name_stack()
 
 
-def _in_turn(finish: Finish | None, restore: Callable[[], None], result: Any) -> None:
+def _finish_and_restore(finish: Finish | None, restore: Callable[[], None], result: Any) -> None:
     if finish:
         finish(result)
     restore()
 
 
 class JaxBackend(Backend):
-    def __init__(self, listener: Dispatcher) -> None:
-        super().__init__(listener)
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
         self._arrays = JaxArrays(self.recorder)
-        self._sites = SourceInfos(self.recorder.instrumenter.user_code)
+        self._sites = SourceInfos(self.recorder.user_code)
         self._primitives = Primitives(self.recorder, self._arrays)
         self._compiled = CompiledCalls(self.recorder, self._arrays, self._primitives, self._sites)
         self._shortcuts = Shortcuts(self.recorder, self._arrays)
@@ -109,15 +105,18 @@ class JaxBackend(Backend):
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         nested = trace_ctx.trace is _EVALUATOR
-        self._take_over()
+        self._install()
         try:
             yield
         finally:
             if not nested:
-                self._step_aside()
+                self._uninstall()
 
     def finish(self) -> None:
         self._arrays.recording = False
+
+    def prune(self) -> list[Value]:
+        return self._arrays.prune()
 
     def value(self, tensor: Any, location: Location) -> Value | None:
         return self._arrays.value(tensor, location) if type(tensor) is ARRAY else None
@@ -132,19 +131,19 @@ class JaxBackend(Backend):
         if self._busy:
             return None
         if restore := own_line():
-            return partial(_in_turn, self.begin(location, op, args, kwargs), restore)
-        self._take_over()
+            return partial(_finish_and_restore, self.begin(location, op, args, kwargs), restore)
+        self._install()
         self._latest = SourceInfo(location)
         given = (*args, *kwargs.values()) if kwargs else args
         self._arrays.interop.offer(location, given)
         key = None if kwargs or not _at_top_level() else self._shortcuts.key(location, op, args)
         if key and (shortcut := self._shortcuts.known.get(key)):
             step = self._primitives.begin(shortcut.name, args, shortcut.params, self._latest)
-            self._step_aside()
+            self._uninstall()
             return partial(self._finish_shortcut, step)
         if type(op) is not str and (finish := self._begin_call(location, op, args, kwargs)):
             return finish
-        self.recorder.running = PendingCall(self.recorder, location, op, args, kwargs)
+        self.recorder.running = partial(failed_call, self.recorder, location, op, args, kwargs)
         if key and key not in self._shortcuts.known:
             return partial(self._learn, key, op, args, len(self.recorder.history))
         return self._end_attempt
@@ -170,7 +169,7 @@ class JaxBackend(Backend):
     def _begin_call(
         self, location: Location, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> Finish | None:
-        """See to the calls that take numbers into or out of JAX with no primitive."""
+        """Handle the calls that move numbers into or out of JAX without any primitive."""
         callee, bound, preset = unbind(function)
         args, kwargs = bound + args, {**preset, **kwargs}
         if not is_jax(callee):
@@ -186,8 +185,8 @@ class JaxBackend(Backend):
         ):
             interop.offer_list(location, args[0])
         elif name in _TOP_LEVEL_ONLY:
-            self._step_aside()
-            return lambda _: self._take_over()
+            self._uninstall()
+            return lambda _: self._install()
         elif type(callee) is jax.stages.Compiled:
             return partial(self._finish_opaque, self._begin_opaque(location, (args, kwargs)))
         elif args and any(callee is each for each in _LEAF_BY_LEAF):
@@ -201,11 +200,11 @@ class JaxBackend(Backend):
                 if value := self.value(x, location):
                     self._arrays.interop.returned(location, value, fetched)
 
-    def _take_over(self) -> None:
+    def _install(self) -> None:
         if trace_ctx.trace is eval_trace:
             trace_ctx.set_trace(_EVALUATOR)
 
-    def _step_aside(self) -> None:
+    def _uninstall(self) -> None:
         if trace_ctx.trace is _EVALUATOR:
             trace_ctx.set_trace(eval_trace)
 
@@ -217,7 +216,7 @@ class JaxBackend(Backend):
         self._end_attempt(result)
 
     def _finish_shortcut(self, step: Step, result: Any) -> None:
-        self._take_over()
+        self._install()
         step.by_name = True
         self._primitives.finish(step, (result,))
 
@@ -230,16 +229,19 @@ class JaxBackend(Backend):
         kwargs: Mapping[str, Any],
     ) -> Finish | None:
         """Begin a call that takes an array's numbers out of JAX, as `float` and NumPy do."""
-        if _has_tracers(args):
-            return None
-        pending = self.listener.begin(location, name, callee, args, kwargs)
-        return pending and partial(self.listener.done, pending)
+        return (
+            None
+            if _has_tracers(args)
+            else begin_call(self.recorder, location, name, callee, args, kwargs)
+        )
 
     def _begin_opaque(self, location: Location, args: Sequence[Any]) -> Step:
         inputs = [self.recorder.value(x, location) for x in jax.tree.leaves(args)]
-        step = OpaqueStep(location, "jax.compiled", (), NO_KEYWORDS, list(filter(None, inputs)))
-        step.doubt = "the function was compiled ahead of time, so its ops cannot be seen"
-        self.recorder.give_back()
+        step = Step(
+            location, "jax.compiled", inputs=list(filter(None, inputs)), kind=StepKind.OPAQUE
+        )
+        step.doubt = Doubt.PRECOMPILED
+        self.recorder.release_borrowed()
         return step
 
     def _finish_opaque(self, step: Step, result: Any) -> None:

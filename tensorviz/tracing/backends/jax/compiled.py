@@ -11,21 +11,20 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 from jax import lax
-from jax._src.core import NamedAxisEffect
-from jax._src.sharding_impls import UNSPECIFIED
 from jax.extend.core import Literal, jaxprs_in_params
 
 from tensorviz.core.dtypes import float_info
 from tensorviz.core.errors import TensorvizError
 from tensorviz.core.stats.checks import peak
-from tensorviz.tracing.backends.jax.arrays import ARRAY, JaxArrays
+from tensorviz.tracing.backends.jax.arrays import JaxArrays
+from tensorviz.tracing.backends.jax.compat import ARRAY, UNSPECIFIED, NamedAxisEffect
 from tensorviz.tracing.backends.jax.interpreter import Interpreter
 from tensorviz.tracing.backends.jax.primitives import Primitives
 from tensorviz.tracing.backends.jax.source_info import SourceInfo, SourceInfos
-from tensorviz.tracing.backends.jax.steps import CompiledStep
 from tensorviz.tracing.backends.jax.subjaxprs import OPENED
-from tensorviz.tracing.model.copies import COPIES, matches
+from tensorviz.tracing.model import Doubt, Step, StepKind
 from tensorviz.tracing.model.values import KINDS, Value
+from tensorviz.tracing.record.copies import matches
 from tensorviz.tracing.record.recorder import Recorder
 
 __all__ = ["CompiledCalls"]
@@ -39,12 +38,12 @@ _EXACT = frozenset({"broadcast_in_dim", "reshape", "squeeze", "transpose", "slic
 _INLINED = ("True", "Inline.JAX_EARLY")
 
 
-class _Nature(NamedTuple):
-    effects: bool  # running it twice would be noticed
-    roundings: int  # the number of its ops that compiling could change, at least
+class _Traits(NamedTuple):
+    effects: bool  # it has side effects, so it must not run twice
+    roundings: int  # at least this many of its ops could round differently when compiled
 
 
-_NATURES: WeakKeyDictionary[Any, _Nature] = WeakKeyDictionary()
+_TRAITS: WeakKeyDictionary[Any, _Traits] = WeakKeyDictionary()
 
 
 class CompiledCalls:
@@ -60,8 +59,8 @@ class CompiledCalls:
         self, primitive: Any, args: Sequence[Any], params: Params, site: SourceInfo
     ) -> list[Any]:
         """Give the results of `jit`, `scan` or their like."""
-        nature = _nature(params["jaxpr"].jaxpr) if primitive.name == "jit" else _joined(params)
-        if nature.effects:
+        traits = _traits(params["jaxpr"].jaxpr) if primitive.name == "jit" else _joined(params)
+        if traits.effects:
             return self._run_once(primitive, args, params, site)
         try:
             traced = self._interpret(primitive, args, params, site)
@@ -71,18 +70,18 @@ class CompiledCalls:
             results = list(self._primitives.run(primitive, args, params, site))
             self._note(site, f"could not be run op by op ({type(error).__name__}), so is one step.")
             return results
-        if nature.roundings <= 1 and _stands_in(traced, params):
+        if traits.roundings <= 1 and _can_replace(traced, params):
             return list(traced)
         values = [
             self._arrays.value(x, site.location) if type(x) is ARRAY else None for x in traced
         ]
-        self._recorder.give_back()
+        self._recorder.release_borrowed()
         results = list(primitive.impl(*args, **params))
         self._forget_donated(args, params)
         changed = []
         for x, stand_in, value in zip(results, traced, values, strict=True):
             if type(x) is ARRAY and not self._arrays.current(x):
-                changed += self._adopt(
+                changed += self._link_result(
                     x, value or self._arrays.operand(stand_in, site.location, True), site
                 )
         if changed and _differ(changed, filter(None, values)):
@@ -99,7 +98,8 @@ class CompiledCalls:
         args = [x if type(x) is ARRAY else self._arrays.admit(x, site.location) for x in args]
         if not _debugging():
             return self._interpreter.run(primitive, args, params, site)
-        with jax.debug_nans(False), jax.debug_infs(False):  # They see only a call's results.
+        # These flags should check only the call's results.
+        with jax.debug_nans(False), jax.debug_infs(False):
             return self._interpreter.run(primitive, args, params, site)
 
     def _run_once(self, primitive: Any, args: Any, params: Params, site: SourceInfo) -> list[Any]:
@@ -119,8 +119,8 @@ class CompiledCalls:
         params = {"new_dtype": aval.dtype, "weak_type": aval.weak_type, "sharding": None}
         return self._primitives.run(lax.convert_element_type_p, [x], params, site)[0]
 
-    def _adopt(self, x: Any, traced: Any, site: SourceInfo) -> list[tuple[Value, Value]]:
-        """Let a compiled result carry on the thread of the traced one. Give both if they differ."""
+    def _link_result(self, x: Any, traced: Any, site: SourceInfo) -> list[tuple[Value, Value]]:
+        """Link a compiled result to the traced one. Give both if they differ."""
         if not isinstance(traced, Value):
             step = self._primitives.begin("jax.stage", [traced], {}, site, literals=True)
             self._primitives.finish(step, [x])
@@ -130,15 +130,15 @@ class CompiledCalls:
             value.refill(traced)
         else:
             value = self._arrays.capture(x)
-        copy = CompiledStep(site.location, traced)
-        copy.outputs, copy.by_name = (value,), True
+        copy = Step.of(site.location, "jax.copy", traced, kind=StepKind.COMPILED, hidden=True)
+        copy.outputs, copy.by_name, copy.doubt = (value,), True, Doubt.ONLY_COMPILED
         self._primitives.add(copy, [x])
         return [] if same else [(value, traced)]
 
     def _forget_donated(self, args: Sequence[Any], params: Params) -> None:
         for x, donated in zip(args, params.get("donated_invars", ()), strict=False):
-            if donated and (value := self._arrays.current(x)) and x.is_deleted():
-                value.live = None
+            if donated and self._arrays.current(x) and x.is_deleted():
+                self._arrays.forget(x)
 
     def _note(self, site: SourceInfo, what: str) -> None:
         self._recorder.notes[f"`{site.location.source}` ({site.location.title}) {what}"] = None
@@ -148,13 +148,13 @@ def _debugging() -> bool:
     return bool(jax.config.jax_debug_nans or jax.config.jax_debug_infs)
 
 
-def _joined(params: Params) -> _Nature:
-    """Give the nature of a primitive that holds jaxprs."""
-    return _Nature(any(_nature(jaxpr).effects for jaxpr in jaxprs_in_params(params)), 2)
+def _joined(params: Params) -> _Traits:
+    """Combine the traits of the jaxprs that a primitive holds."""
+    return _Traits(any(_traits(jaxpr).effects for jaxpr in jaxprs_in_params(params)), 2)
 
 
-def _nature(jaxpr: Any) -> _Nature:
-    if (nature := _NATURES.get(jaxpr)) is None:
+def _traits(jaxpr: Any) -> _Traits:
+    if (traits := _TRAITS.get(jaxpr)) is None:
         effects, roundings = any(type(e) is not NamedAxisEffect for e in jaxpr.effects), 0
         for equation in jaxpr.eqns:
             name = equation.primitive.name
@@ -163,11 +163,11 @@ def _nature(jaxpr: Any) -> _Nature:
                 # XLA also rewrites an op on a constant, as it does x / 3 to x * (1 / 3).
                 alone = name not in OPENED and Literal not in map(type, equation.invars)
                 roundings += 1 if alone else 2
-        # A result must be a new array, as one that is merely passed on or retyped would not be.
+        # Compiled code returns new arrays, so the ops may replace it only if they do too.
         made = {id(var) for each in jaxpr.eqns if not _only_retypes(each) for var in each.outvars}
         new = len(made.intersection(map(id, jaxpr.outvars))) == len(jaxpr.outvars)
-        nature = _NATURES[jaxpr] = _Nature(effects, roundings if new else 2)
-    return nature
+        traits = _TRAITS[jaxpr] = _Traits(effects, roundings if new else 2)
+    return traits
 
 
 def _only_retypes(equation: Any) -> bool:
@@ -177,8 +177,8 @@ def _only_retypes(equation: Any) -> bool:
     return bool(aval.dtype == equation.params["new_dtype"] or (aval.weak_type and not aval.shape))
 
 
-def _stands_in(results: Sequence[Any], params: Params) -> bool:
-    """Tell whether results are the very arrays that one of JAX's small functions would give."""
+def _can_replace(results: Sequence[Any], params: Params) -> bool:
+    """Tell whether op-by-op results can be returned without running the compiled function."""
     return (
         str(params["inline"]) in _INLINED
         and True not in params["donated_invars"]
@@ -194,20 +194,20 @@ def _is_of(x: Any, aval: Any) -> bool:
 
 def _holds(x: Any, value: Value) -> bool:
     alike = (x.shape, x.dtype, "C") == (value.shape, value.dtype, value.order)
-    return alike and type(value.data) in COPIES and matches(value.data, np.asarray(x))
+    return alike and value.copy is not None and matches(value.copy, np.asarray(x))
 
 
 def _differ(pairs: Sequence[tuple[Value, Value]], results: Iterable[Value]) -> bool:
     """Tell whether any compiled result is further from its traced one than rounding explains.
 
-    The scale is that of all the call's results: one that should be 0 holds nothing but rounding.
+    The tolerance scales with the call's largest result, since one that should be 0 is all rounding.
     """
     peaks = [value.peak for value in results if value.dtype.kind not in "biu" and value.finite]
     for compiled, traced in pairs:
         finite = compiled.finite and traced.finite
         if not finite and any((compiled.where(k) != traced.where(k)).any() for k in KINDS):
             return True
-        if compiled.data is None or traced.data is None:
+        if not (compiled.whole and traced.whole):
             continue
         a, b = compiled.load(), traced.load()
         if a.dtype.kind in "biu":

@@ -1,4 +1,4 @@
-"""Let a small eager op take JAX's fast path, once it is known which primitive it comes to.
+"""Let a small eager op take JAX's fast path, once we know which primitive it runs.
 
 Reaching the evaluator costs a trip through `jit`'s Python, which is most of such an op's time.
 """
@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tensorviz.ops.call import Operand
-from tensorviz.tracing.backends.jax.arrays import ARRAY, JaxArrays
-from tensorviz.tracing.backends.jax.steps import PrimitiveStep
+from tensorviz.tracing.backends.jax.arrays import JaxArrays
+from tensorviz.tracing.backends.jax.compat import ARRAY
 from tensorviz.tracing.model.location import Location
 from tensorviz.tracing.record.recorder import Recorder
 
@@ -37,7 +37,7 @@ class Shortcuts:
         self._arrays = arrays
 
     def key(self, location: Location, op: Any, args: Sequence[Any]) -> Key | None:
-        """Give what decides which primitive a call comes to, if that can be told."""
+        """Give a key for all that decides which primitive a call runs, if that is known."""
         if op in _BY_VALUE if type(op) is str else type(op).__name__ not in _JITTED:
             return None
         ids = [*map(id, args)]
@@ -50,21 +50,23 @@ class Shortcuts:
             if type(x) is ARRAY:
                 key.append(id(x.aval))
             elif type(x) is int or (type(x) is float and x - x == 0):
-                # Whether a dtype can hold a number depends on its value, unless that is ordinary.
+                # A very large or small number may not fit the dtype, so its value is part of the
+                # key.
                 key.append(type(x) if 2**-9 <= abs(x) <= 2**7 else (type(x), x))
             else:
                 return None
         return tuple(key)
 
     def learn(self, key: Key, op: Any, args: Sequence[Any], first: int, result: Any) -> None:
-        """See what a call came to. `first` is the number of steps that there were before it."""
+        """Note which primitive a call ran. `first` is the number of steps before the call."""
         if len(self.known) > _MOST:
             self.known.clear()
         history, current = self._recorder.history, self._arrays.current
         step = history.maker(value) if (value := current(result)) else None
         self.known[key] = None
         if (
-            type(step) is PrimitiveStep
+            step is not None
+            and step.context.framework == "jax"
             and (step.number, len(history), step.module) == (first, first + 1, "")
             and (step.file, step.line, step.phase) == (key[0].file, key[0].line, "forward")
             and step.name != "jax.ne"

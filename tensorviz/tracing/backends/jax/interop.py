@@ -1,11 +1,10 @@
 """Find out where the numbers that JAX takes from NumPy, Python or PyTorch came from.
 
-JAX casts and copies them before any primitive sees them. So the user's calls offer their
-arguments here, and a primitive's operand is matched to one by its memory, or else by its numbers.
+JAX casts and copies them before any primitive sees them. So the arguments of the user's calls are
+noted here, and a primitive's operand is matched to one by its memory, or else by its numbers.
 """
 
 import cmath
-import contextlib
 import sys
 import traceback
 import weakref
@@ -16,16 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorviz.core.errors import NotKeptError
 from tensorviz.core.stats.checks import peak
 from tensorviz.ops.call import Operand
 from tensorviz.tracing.instrument.callees import package_of
-from tensorviz.tracing.instrument.type_kinds import KIND, Kind, array_in, contents
-from tensorviz.tracing.model.location import Location
-from tensorviz.tracing.model.steps import NO_KEYWORDS, HiddenStep, OpaqueStep, Step
-from tensorviz.tracing.model.values import Value
-from tensorviz.tracing.record.backend import RECORDERS, framework_of
+from tensorviz.tracing.instrument.type_kinds import FRAMEWORK, KIND, Kind, array_in, contents
+from tensorviz.tracing.model import Location, Step, StepKind, Value
 from tensorviz.tracing.record.dataframes import numbers_of
+from tensorviz.tracing.record.matching import casts_to
 from tensorviz.tracing.record.operands import Operands
 from tensorviz.tracing.record.recorder import Recorder
 
@@ -59,9 +55,8 @@ class JaxInterop:
         """Note the arguments of a call that JAX may be about to take in."""
         recorder = self._recorder
         for x in arguments:
-            cls: type = type(x)
-            kind = KIND[cls]
-            if kind is Kind.PLAIN or framework_of(cls) == RECORDERS["jax"]:
+            kind = KIND[type(x)]
+            if kind is Kind.PLAIN or FRAMEWORK[type(x)] == "jax":
                 continue
             if (array := array_in(x)) is not None:
                 self._tensors.append(_Offer(location, recorder.current(array), weakref.ref(array)))
@@ -87,19 +82,18 @@ class JaxInterop:
         if isinstance(encoded, Operand):
             self._add(location, operands.inputs[0])
         else:
-            step = HiddenStep(location, "numpy.array", (encoded,), NO_KEYWORDS, operands.inputs)
+            step = Step(location, "numpy.array", (encoded,), inputs=operands.inputs, hidden=True)
             self._add(location, self._make(step, array))
 
     def returned(self, location: Location, source: Value, result: Any) -> None:
-        """Note that a NumPy array or a float came of a JAX array, if it has the same numbers."""
+        """Record that a NumPy array or a float came from a JAX array with the same numbers."""
         recorder = self._recorder
         host = KIND[type(result)] in (Kind.ARRAY, Kind.SCALAR, Kind.FLOAT)
-        if host and not recorder.current(result) and _casts_to(source, np.asarray(result)):
-            step = Step(location, "jax.convert_element_type", (Operand(0),), NO_KEYWORDS, (source,))
-            recorder.record(step, [result])
+        if host and not recorder.current(result) and casts_to(source, np.asarray(result)):
+            recorder.record(Step.of(location, "jax.convert_element_type", source), [result])
 
     def scalar(self, number: Any, location: Location, literal: bool) -> Value | None:
-        """Give the followed scalar that this one is. A `literal` was frozen into a jaxpr."""
+        """Find the traced scalar that equals this one. A `literal` is a constant of a jaxpr."""
         finite = cmath.isfinite(number)
         if finite and (literal or not self._scalars):
             return None
@@ -107,11 +101,11 @@ class JaxInterop:
             here = offered.line == location.line and offered.file == location.file
             if finite and not here:
                 break
-            if _casts_to(value, np.asarray(number)) and (here or (not literal and _runs(offered))):
+            if casts_to(value, number) and (here or (not literal and _runs(offered))):
                 return value
         library = None if finite or literal else self._recorder.library
         passed = library.step.inputs if library and _runs(library.step.location) else ()
-        return next((value for value in passed if _casts_to(value, np.asarray(number))), None)
+        return next((value for value in passed if casts_to(value, number)), None)
 
     def tensor(self, numbers: Array, location: Location) -> Value | None:
         """Give the value of these numbers, if they came from a tensor that the trace can name."""
@@ -126,21 +120,13 @@ class JaxInterop:
         found = list(dict.fromkeys(found))
         if not found:
             return None
-        step: Step
         if len(found) > 1 and not found[0].finite:
-            step = OpaqueStep(location, "jax.asarray", (), NO_KEYWORDS, found)
-            step.hidden = True
+            step = Step(location, "jax.asarray", inputs=found, kind=StepKind.OPAQUE, hidden=True)
         elif found[0].dtype == numbers.dtype:
             return found[0]
         else:
-            step = Step(location, "jax.convert_element_type", (Operand(0),), NO_KEYWORDS, found[:1])
+            step = Step.of(location, "jax.convert_element_type", found[0])
         return self._make(step, numbers)
-
-    def copy(self, source: Value, value: Value, location: Location) -> None:
-        """Note that a value has the numbers of another."""
-        step = HiddenStep(location, "jax.copy", (Operand(0),), NO_KEYWORDS, (source,))
-        step.outputs = (value,)
-        self._recorder.history.add(step)
 
     def _offered(self, numbers: Array, location: Location) -> Iterator[Value]:
         """Give the matches among the arguments of the latest call that has any."""
@@ -150,19 +136,19 @@ class JaxInterop:
                 return
             array = offer.array() if offer.array else None
             source = offer.value if array is None else array
-            if source is not None and _casts_to(source, numbers):
+            if source is not None and casts_to(source, numbers):
                 yield offer.value if array is None else self._recorder.value(array, location)  # type: ignore[misc]
                 call = offer.location
-                if array is None:  # Earlier turns of a loop may have offered the same numbers.
+                if array is None:  # Earlier iterations of a loop may have passed the same numbers.
                     return
 
     def _in_reach(self, numbers: Array, location: Location) -> Iterator[Value]:
         recorder = self._recorder
-        for x in [*recorder.arrays.live(), *recorder.instrumenter.older()]:
+        for x in [*(x for x, _ in recorder.arrays.known.live()), *recorder.instrumenter.older()]:
             array = numbers_of(x) if KIND[type(x)] is Kind.FOREIGN else array_in(x)
             if (
                 array is not None
-                and _casts_to(array, numbers)
+                and casts_to(array, numbers)
                 and (v := recorder.value(x, location))
             ):
                 yield v
@@ -180,26 +166,15 @@ class JaxInterop:
             self._scalars.append((location, value))
 
     def _make(self, step: Step, numbers: Array) -> Value:
-        step.outputs = (self._recorder.arrays.capture(numbers),)
-        self._recorder.history.add(step)
-        return step.outputs[0]
+        return self._recorder.emit(step, self._recorder.arrays.capture(numbers))
 
 
 def _layout(array: Array) -> tuple[Any, ...]:
     return array.shape, array.strides, array.dtype
 
 
-def _casts_to(source: Value | Array, numbers: Array) -> bool:
-    if source.shape != numbers.shape or (source.dtype.kind == "c") != (numbers.dtype.kind == "c"):
-        return False
-    with contextlib.suppress(NotKeptError), np.errstate(all="ignore"):
-        cast = np.asarray(source).astype(numbers.dtype, copy=False)
-        return bool(((cast == numbers) | ((cast != cast) & (numbers != numbers))).all())
-    return False
-
-
 def _runs(location: Location) -> bool:
-    """Tell whether the call at this place is still going on."""
+    """Tell whether the call at this location is still on the stack."""
     frames = traceback.walk_stack(sys._getframe())
     return any((f.f_code.co_filename, line) == (location.file, location.line) for f, line in frames)
 

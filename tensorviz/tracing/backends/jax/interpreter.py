@@ -1,4 +1,4 @@
-"""Run a jaxpr one primitive at a time, through calls, branches and every turn of its loops."""
+"""Run a jaxpr one primitive at a time, through calls, branches and each iteration of a loop."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
@@ -12,11 +12,12 @@ from jax import lax
 from jax.extend.core import ClosedJaxpr, Literal
 
 from tensorviz.ops.call import Operand
-from tensorviz.tracing.backends.jax.arrays import ARRAY, JaxArrays
+from tensorviz.tracing.backends.jax.arrays import JaxArrays
+from tensorviz.tracing.backends.jax.compat import ARRAY
 from tensorviz.tracing.backends.jax.primitives import Primitives
 from tensorviz.tracing.backends.jax.source_info import Mode, SourceInfo, SourceInfos
-from tensorviz.tracing.backends.jax.steps import PrimitiveStep
 from tensorviz.tracing.backends.jax.subjaxprs import opens
+from tensorviz.tracing.model import Iteration, Step
 
 __all__ = ["Interpreter"]
 
@@ -61,11 +62,11 @@ class Interpreter:
         if primitive.name not in self._flows:
             jaxpr = params.get("jaxpr") or params.get("call_jaxpr") or params["call"]
             return self._call(jaxpr, args, site)
-        turn = self._primitives.turn
+        outer = self._primitives.iterations
         try:
             return self._flows[primitive.name](list(args), site, **params)
         finally:
-            self._primitives.turn = turn
+            self._primitives.iterations = outer
 
     def _call(self, jaxpr: Any, args: Arrays, outer: SourceInfo) -> Arrays:
         if isinstance(jaxpr, ClosedJaxpr):
@@ -90,7 +91,7 @@ class Interpreter:
         return [slots[slot] for slot in results]
 
     def _as_is(self, x: Any, params: Params, site: SourceInfo) -> Arrays:
-        """Spare the step for a conversion that changes no number, such as of a weak type."""
+        """Record no step for a conversion that changes no number, such as of a weak type."""
         dtype = params.get("new_dtype")
         if params.get("sharding") is not None:
             return ()
@@ -122,16 +123,19 @@ class Interpreter:
         constants, carry, xs = args[:fixed], args[fixed:][:carried], args[fixed + carried :]
         avals = jaxpr.out_avals[carried:]
         columns: list[list[Any]] = [[] for _ in avals]
-        outer = self._primitives.turn
+        outer = self._primitives.iterations
         for done in range(length):
             index = length - 1 - done if reverse else done
-            self._primitives.turn = (_named(site, "scan"), done, length, index, outer)
+            self._primitives.iterations = (
+                *outer,
+                Iteration(_named(site, "scan"), done, length, index),
+            )
             rows = [self._row(x, index, site) for x in xs]
             results = self._call(jaxpr, [*constants, *carry, *rows], site)
             carry = list(results[:carried])
             for column, y in zip(columns, results[carried:], strict=True):
                 column.append(y)
-        self._primitives.turn = outer
+        self._primitives.iterations = outer
         for column, aval in zip(columns, avals, strict=True):
             carry.append(self._stack(column[::-1] if reverse else column, aval, site))
             column.clear()
@@ -146,8 +150,8 @@ class Interpreter:
                 if type(x) is ARRAY
                 else arrays.operand(x, location)
             )
-            step = PrimitiveStep(site, None, "numpy.getitem", (Operand(0), index), {}, [whole])  # type: ignore[list-item]
-            step.hidden = True
+            step = Step(location, "numpy.getitem", (Operand(0), index), {}, [whole])  # type: ignore[list-item]
+            step.context, step.hidden = site.context, True
             self._primitives.finish(step, [row])
         return row
 
@@ -164,14 +168,15 @@ class Interpreter:
 
     def _while(self, args: list[Any], site: SourceInfo, **params: Any) -> Arrays:
         testing, fixed = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
-        carry, outer = args[fixed:], self._primitives.turn
+        carry, outer = args[fixed:], self._primitives.iterations
         for done in count():
-            self._primitives.turn = (_named(site, "while_loop"), done, None, None, outer)
+            self._primitives.iterations = (*outer, Iteration(_named(site, "while_loop"), done))
             (going,) = self._call(params["cond_jaxpr"], [*args[:testing], *carry], site)
             if not np.asarray(going).any():
                 break
             after = self._call(params["body_jaxpr"], [*args[testing:fixed], *carry], site)
-            if np.ndim(going):  # Under vmap, the members that are done keep what they have.
+            # Under vmap, the batch elements whose loop has ended keep their values.
+            if np.ndim(going):
                 after = [
                     self._choose(going, *pair, site) for pair in zip(carry, after, strict=True)
                 ]

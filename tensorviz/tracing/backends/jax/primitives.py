@@ -8,14 +8,12 @@ import numpy as np
 from jax.extend.core import jaxprs_in_params
 
 from tensorviz.ops import has_rule
-from tensorviz.tracing.backends.jax.arrays import ARRAY, JaxArrays
+from tensorviz.tracing.backends.jax.arrays import JaxArrays
 from tensorviz.tracing.backends.jax.comparisons import NanComparisons
-from tensorviz.tracing.backends.jax.pending_call import PendingCall
+from tensorviz.tracing.backends.jax.compat import ARRAY
 from tensorviz.tracing.backends.jax.selections import Selections
 from tensorviz.tracing.backends.jax.source_info import SourceInfo
-from tensorviz.tracing.backends.jax.steps import PrimitiveStep, Turn
-from tensorviz.tracing.model.steps import OPERAND, Step
-from tensorviz.tracing.model.values import Value
+from tensorviz.tracing.model import OPERAND, Doubt, Iteration, Step, Value
 from tensorviz.tracing.record.recorder import Recorder
 
 __all__ = ["Primitives"]
@@ -25,11 +23,11 @@ _STAGING = ("jax.stage", "jax.convert_element_type")
 
 class Primitives:
     def __init__(self, recorder: Recorder, arrays: JaxArrays) -> None:
-        self.turn: Turn | None = None
+        self.iterations: tuple[Iteration, ...] = ()
         self._recorder = recorder
         self._arrays = arrays
         self._comparisons = NanComparisons()
-        self._selections = Selections(self._comparisons)
+        self._selections = Selections(self._comparisons, recorder.tables.handled)
 
     def run(
         self,
@@ -39,7 +37,7 @@ class Primitives:
         site: SourceInfo,
         literals: bool = False,
     ) -> Sequence[Any]:
-        """Give the primitive's results. With `literals`, its scalars were frozen into a jaxpr."""
+        """Give the primitive's results. With `literals`, its scalars are constants of a jaxpr."""
         step = self.begin(f"jax.{primitive.name}", args, params, site, literals)
         if primitive.name == "shard_map":  # Only compiled code can run it.
             bound = primitive.get_bind_params(params)
@@ -57,7 +55,7 @@ class Primitives:
         params: Mapping[str, Any],
         site: SourceInfo,
         literals: bool = False,
-    ) -> PrimitiveStep:
+    ) -> Step:
         """Read the operands, which the primitive may be about to donate."""
         location, operand = site.location, self._arrays.operand
         if name == "jax.ne" and args[0] is args[1]:
@@ -71,20 +69,18 @@ class Primitives:
                 operands[number] = OPERAND(len(inputs))
                 inputs.append(x)
             elif x is None and isinstance(args[number], jax.Ref):
-                doubt = "it may already have been in the Ref, whose writes are not followed"
+                doubt = Doubt.IN_REF
         if tests:
-            params = {
-                "tested": [(OPERAND(n), how) for n, (_, how) in enumerate(tests, len(inputs))]
-            }
-            inputs += [x for x, _ in tests]
-        step = PrimitiveStep(site, self.turn, name, tuple(operands), params, inputs)
+            params = {"tested": [(OPERAND(n), *t[1:]) for n, t in enumerate(tests, len(inputs))]}
+            inputs += [test[0] for test in tests]
         if not has_rule(name) and any(jaxprs_in_params(params)):
-            doubt = "it was born somewhere inside this call, whose ops could not be run one by one"
+            doubt = Doubt.INSIDE_CALL
         if name == "jax.bitcast_convert_type":
-            doubt = "its bits may have been those of an older float"
-        if doubt:
-            step.doubt = doubt
-        if type(self._recorder.running) is not PendingCall:  # That has the user's own arguments.
+            doubt = Doubt.BITCAST
+        step = Step(location, name, tuple(operands), params, inputs, doubt=doubt)
+        step.context, step.iterations = site.context, self.iterations
+        # Prefer to blame the user's own call, if there is one.
+        if not callable(self._recorder.running):
             self._recorder.running = step
         return step
 
@@ -96,7 +92,7 @@ class Primitives:
             made = []  # It gave its operand back.
         if made:
             step.outputs = tuple([arrays.capture(x) for x in made])
-            if len(made) < len(results):  # A rule would take one output for another.
+            if len(made) < len(results):  # With outputs missing, the rule would misnumber them.
                 step.name = f"jax.partial.{step.op}"
             elif not step.inputs and step.name in _STAGING and not step.outputs[0].shape:
                 step.hidden = True
@@ -107,7 +103,7 @@ class Primitives:
     def add(self, step: Step, results: Sequence[Any]) -> None:
         """Record a step whose outputs are already the values of these arrays."""
         self._comparisons.note(step)
-        self._recorder.history.add(step)
+        self._recorder.emit(step, *step.outputs)
         for x, value in zip(results, step.outputs, strict=True):
             self._arrays.bind(x, value)
         self._selections.note(step)

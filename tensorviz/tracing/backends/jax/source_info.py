@@ -1,27 +1,26 @@
 """Where a primitive comes from: the user's line, the module, and whether it is a derivative.
 
 JAX gives each primitive the traceback and the name stack of the op that it was made for. Inside a
-jitted function both are relative to that function, so a site is laid over the one around it.
+jitted function both are relative to that function, so they are joined to those of its call.
 """
 
 import enum
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import groupby, pairwise
 from types import CodeType
 from typing import Any, NamedTuple
 
-from jax._src.source_info_util import _source_info_context
 from jax.extend import source_info_util
 
+from tensorviz.tracing.backends.jax import compat
+from tensorviz.tracing.model import Context
 from tensorviz.tracing.model.location import Location, UserCode, location_at
 
 __all__ = ["Mode", "SourceInfo", "SourceInfos", "own_line"]
 
-_STANDARD_RULES = ("standard_jvp", "standard_jvp2")
-_CUSTOM_CALLS = ("process_custom_jvp_call", "process_custom_vjp_call")
-_WRAPPERS = ("reraise_with_filtered_traceback", "__call__")
+_WRAPPERS = (compat.API_WRAPPER, "__call__")
 _RECOMPUTING = "rematted_computation"
 
 
@@ -32,13 +31,17 @@ class Mode(enum.IntEnum):
 
 
 class SourceInfo(NamedTuple):
-    """`within` is the library function that the user called, and `slope_of` a primitive."""
+    """`within` is the library function that the user called. `slope_of` is a primitive's name."""
 
-    location: Any  # a Location; in an equation of a library's own, None
+    location: Any  # a Location, or None in an equation that has no frame of the user's
     module: str = ""
     mode: Mode = Mode.PLAIN
     within: str = ""
     slope_of: str = ""
+
+    @property
+    def context(self) -> Context:
+        return _context(*self[1:])
 
     def over(self, outer: "SourceInfo") -> "SourceInfo":
         """Fill in what an equation does not know from the call that it is part of."""
@@ -51,13 +54,19 @@ class SourceInfo(NamedTuple):
         return SourceInfo(location, module, self.mode, within, self.slope_of or outer.slope_of)
 
 
+@lru_cache(maxsize=2**14)
+def _context(module: str, mode: Mode, within: str, slope_of: str) -> Context:
+    phase = "backward" if mode is Mode.DERIVATIVE else "forward"
+    return Context("jax", module, phase, slope_of, within)
+
+
 class SourceInfos:
     def __init__(self, user_code: UserCode) -> None:
         self._user_code = user_code
         self._locations: dict[tuple[int, int], tuple[CodeType, Location]] = {}
 
     def read(self, source: Any, mode: Mode, jitted: str = "") -> SourceInfo:
-        """Give the site of one primitive, from its source info and the mode around it."""
+        """Describe one primitive, from JAX's source info and the mode around it."""
         scopes = []
         for entry in source.name_stack.stack:
             if type(entry).__name__ == "Transform":
@@ -79,8 +88,8 @@ class SourceInfos:
         return SourceInfo(location, ".".join(scopes), mode, within, slope_of or "")
 
     def here(self, jitted: str) -> SourceInfo:
-        """Give the site of a primitive that is being bound right now."""
-        context = _source_info_context.context
+        """Describe a primitive that is being bound right now."""
+        context = compat.source_context.context
         if context.traceback or context.name_stack.stack:
             return self.read(source_info_util.current(), Mode.PLAIN, jitted)
         frame, codes = sys._getframe(2), []
@@ -94,7 +103,7 @@ class SourceInfos:
         )
 
     def of_equations(self, jaxpr: Any, mode: Mode) -> list[SourceInfo]:
-        """Give the site of each equation of a jaxpr."""
+        """Describe each equation of a jaxpr."""
         sites: list[SourceInfo] = []
         for _, group in groupby(jaxpr.eqns, _source):
             first, *rest = group
@@ -112,15 +121,15 @@ class SourceInfos:
 
 
 def own_line() -> Callable[[], None] | None:
-    """Let an op of the user's keep its own line, and give what undoes that afterwards.
+    """Make the next op report its own line, and give a function that undoes this.
 
-    JAX lends the line of a function's call to all that its `custom_vjp` rule does.
+    Otherwise JAX gives everything in a `custom_vjp` rule the line of the function's call.
     """
-    lent = _source_info_context.context
+    lent = compat.source_context.context
     if not lent.traceback:
         return None
-    _source_info_context.context = source_info_util.SourceInfo(None, lent.name_stack)
-    return partial(setattr, _source_info_context, "context", lent)
+    compat.source_context.context = source_info_util.SourceInfo(None, lent.name_stack)
+    return partial(setattr, compat.source_context, "context", lent)
 
 
 def _callee(codes: Sequence[CodeType], jitted: str) -> str:
@@ -138,14 +147,14 @@ def _source(equation: Any) -> tuple[int, Any]:
 
 
 def _rule_running(codes: Sequence[CodeType]) -> str | None:
-    """Tell from a stack that a derivative's rule is at work, and name its op if that is known."""
+    """If a JVP rule is on the stack, give the name of its op, or "" if that is unknown."""
     names = [code.co_name for code in codes]
     for depth, (callee, caller) in enumerate(pairwise(names)):
-        if caller in _CUSTOM_CALLS:
+        if caller in compat.CUSTOM_CALLS:
             return None
-        if caller == "_flatten_jvp":
+        if caller == compat.CUSTOM_RULE:
             return ""
-        if caller in _STANDARD_RULES and callee != "bind":
+        if caller in compat.STANDARD_RULES and callee != "bind":
             outer = names[depth:]
             return outer[outer.index("bind") + 1] if "bind" in outer[:-1] else ""
     return None
@@ -154,8 +163,9 @@ def _rule_running(codes: Sequence[CodeType]) -> str | None:
 def _mark_slopes(jaxpr: Any, sites: list[SourceInfo]) -> None:
     """Find the equations that linearisation added to those of a jitted op.
 
-    They share that op's traceback, and its value does not need them. Its value is the first that
-    another op takes, or failing that the first that the jaxpr returns: residuals come later.
+    They share that op's traceback, but its primal value does not depend on them. The primal is the
+    first value that another op uses, or else the first that the jaxpr returns: residuals come
+    later.
     """
     equations = jaxpr.eqns
     makers = {id(var): n for n, equation in enumerate(equations) for var in equation.outvars}

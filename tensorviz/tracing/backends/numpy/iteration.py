@@ -8,25 +8,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorviz.tracing.instrument.hooks import HOOKS, Pattern
+from tensorviz.tracing.instrument.hooks import Pattern
 from tensorviz.tracing.instrument.type_kinds import KIND, TENSORS, array_in
 from tensorviz.tracing.model.location import Location
 from tensorviz.tracing.model.steps import NO_KEYWORDS
 from tensorviz.tracing.record.numpy_ops import NumpyOps
 from tensorviz.tracing.record.opaque_calls import OpaqueCall
-from tensorviz.tracing.record.recorder import Recorder
+from tensorviz.tracing.record.recorder import ACTIVE, Recorder
 
-__all__ = ["Iteration"]
+__all__ = ["LoopListener"]
 
 _SURELY_ITERABLE = (list, tuple, zip, enumerate)
 
 
-class Iteration:
-    """Its methods give a stand-in for what is iterated over, or else that very object."""
+class LoopListener:
+    """Its methods wrap an iterable so that it reports its elements, or return it unchanged."""
 
-    def __init__(self, recorder: Recorder, ruled: NumpyOps) -> None:
+    def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._ruled = ruled
+        self._ruled = NumpyOps(recorder)
 
     def iterate(self, location: Location, iterable: Any) -> Any:
         """Report a vector's elements. The rows of a matrix are views, so need no report."""
@@ -50,7 +50,7 @@ class Iteration:
         return item if type(item) is tuple else self.iterate(location, item)
 
     def unpack_each(self, location: Location, pattern: Pattern, iterable: Any) -> Any:
-        """Do so at each turn of a loop."""
+        """Do the same in each iteration of a loop."""
         iterable = self.iterate(location, iterable)
         if type(iterable) in _SURELY_ITERABLE or _is_matrix(iterable):
             return map(partial(self.unpack, location, pattern), iterable)
@@ -59,7 +59,7 @@ class Iteration:
     @property
     def _is_recording(self) -> bool:
         """A generator may outlive its trace, or go on in another thread."""
-        return (listener := HOOKS.listener) is not None and listener.iteration is self
+        return ACTIVE.recorder is self._recorder
 
     def _take(self, location: Location, array: NDArray[Any], position: int, element: Any) -> Any:
         if self._is_recording:

@@ -1,1 +1,1 @@
-"""The recorder for PyTorch. It is imported only once the traced program has imported `torch`."""
+"""PyTorch's back end. It is imported only once the traced program has imported `torch`."""

@@ -5,22 +5,20 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
+import tensorviz.ops.rules.aten  # noqa: F401 (registers the rules)
+from tensorviz.tracing.backends.pytorch import compat
 from tensorviz.tracing.backends.pytorch.dispatch import RecordingMode
 from tensorviz.tracing.backends.pytorch.interop import TorchInterop
+from tensorviz.tracing.backends.pytorch.recording import OpRecorder
 from tensorviz.tracing.backends.pytorch.source_info import SourceInfoReader
-from tensorviz.tracing.backends.pytorch.steps import BY_HAND, TorchStep
 from tensorviz.tracing.backends.pytorch.tensors import Tensors, has_own_dispatch, is_plain
-from tensorviz.tracing.model.location import Location
-from tensorviz.tracing.model.steps import Step
-from tensorviz.tracing.model.values import Value
+from tensorviz.tracing.model import Location, Step, Value
 from tensorviz.tracing.record.backend import Backend, Finish
-
-if TYPE_CHECKING:
-    pass
+from tensorviz.tracing.record.recorder import Recorder
 
 __all__ = ["TorchBackend"]
 
@@ -28,32 +26,29 @@ __all__ = ["TorchBackend"]
 class TorchBackend(Backend):
     """Records at the dispatcher. The user's calls matter only where numbers enter or leave."""
 
-    def __init__(self, listener: Any) -> None:
-        super().__init__(listener)
-        self._source_info = SourceInfoReader(self.recorder)
-        self._tensors = Tensors(self.recorder, self._source_info)
-        self._interop = TorchInterop(listener, self._tensors)
-        self._stance: contextlib.ExitStack | None = None  # until the compiler is made idle
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self._source_info = SourceInfoReader(recorder)
+        self._tensors = Tensors(recorder, self._source_info)
+        self._interop = TorchInterop(recorder, self._tensors)
+        self._ops = OpRecorder(recorder, self._source_info, self._tensors, self._interop)
+        self._stance: contextlib.ExitStack | None = None  # None once compiling has been turned off
         self._deriving: tuple[object, int] = (None, 0)  # a node, and the serial at its last call
         self._finished = False
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        parts = (self._source_info, self._tensors, self._interop)
-        with (
-            contextlib.ExitStack() as self._stance,
-            RecordingMode(self.recorder, *parts, self._idle),
-        ):
-            self._idle()
+        mode = RecordingMode(self._ops, self._disable_compiling)
+        with contextlib.ExitStack() as self._stance, mode:
+            self._disable_compiling()
             yield
 
     def finish(self) -> None:
         self._finished = True
         self._interop.end()
-        if sys.exception():  # The gradients on their way are what a broken pass leaves behind.
+        if sys.exception():  # Report the gradients of a backward pass that raised.
             for step in takewhile(_is_backward, reversed(self.recorder.history.window)):
-                for value in step.outputs:
-                    value.shown = True
+                self.recorder.tables.escaped.update(step.outputs)
         self._tensors.storages.secure(self._source_info.last.location)
 
     def value(self, tensor: Any, location: Location) -> Value | None:
@@ -71,6 +66,10 @@ class TorchBackend(Backend):
     def current(self, tensor: Any) -> Value | None:
         return self._tensors.storages.behind(tensor) if is_plain(tensor) else None
 
+    def prune(self) -> list[Value]:
+        self._ops.prune()
+        return self._tensors.prune()
+
     def begin(
         self,
         location: Location,
@@ -78,36 +77,37 @@ class TorchBackend(Backend):
         args: tuple[Any, ...],
         kwargs: Mapping[str, Any],
     ) -> Finish | None:
-        self._idle()
-        if (node := torch._C._current_autograd_node()) is not None:
+        self._disable_compiling()
+        if (node := compat.current_node()) is not None:
             self._mark_derivative(node)
         finish = self._interop.begin(location, op, args, kwargs)
         return partial(self._finish_compile, finish) if op is torch.compile else finish
 
     def _mark_derivative(self, node: Any) -> None:
-        """Between two calls in a `backward` that the user wrote, NumPy's ops are backward too."""
+        """Mark NumPy's ops as backward if they ran inside a `backward` that the user wrote."""
         history = self.recorder.history
-        now = (torch._C._current_graph_task_id(), node._sequence_nr())
-        if self._source_info.find(sys._getframe()).node != BY_HAND:
+        now = (compat.current_backward(), compat.sequence_of(node))
+        if not self._source_info.find(sys._getframe()).by_hand:
             return
         (before, serial), self._deriving = self._deriving, (now, history.serial)
         for step in history.since(serial) if before == now else ():
-            step.phase = step.phase if isinstance(step, TorchStep) else "backward"
+            if step.context.framework != "torch":
+                step.context = step.context._replace(phase="backward")
 
     def _finish_compile(self, finish: Finish, result: Any) -> None:
-        self._idle()
+        self._disable_compiling()
         finish(result)
 
-    def _idle(self) -> None:
-        """Have compiled functions run eagerly, as soon as something has imported the compiler.
+    def _disable_compiling(self) -> None:
+        """Make compiled functions run eagerly, as soon as something has imported the compiler.
 
-        One that met our mode would otherwise give up on compiling for good.
+        A function that first runs under our mode would otherwise never be compiled again.
         """
-        if self._stance is None or (dynamo := sys.modules.get("torch._dynamo")) is None:
+        if self._stance is None or (dynamo := sys.modules.get(compat.DYNAMO)) is None:
             return
         if not getattr(dynamo.__spec__, "_initializing", False):
             stance, self._stance = self._stance, None
-            stance.enter_context(torch.compiler.set_stance("force_eager"))
+            stance.enter_context(compat.set_stance("force_eager"))
 
 
 def _is_backward(step: Step) -> bool:

@@ -1,7 +1,7 @@
-"""Keep to the formulas that PyTorch uses when no dispatch mode is on.
+"""Make gradients under the trace match those of a plain run.
 
-Under a mode it avoids those that branch on values. The others round differently, and some make a
-NaN where a plain run has none, or none where it has one. Each is put right at its last op.
+Under a dispatch mode, PyTorch avoids the formulas that branch on values. The others round
+differently, and some add or lose a NaN. Each is corrected by replacing its last op.
 """
 
 from collections.abc import Callable
@@ -9,14 +9,16 @@ from typing import Any, ClassVar
 
 import torch
 
+from tensorviz.tracing.backends.pytorch.compat import current_node, in_forward_ad, saved
 from tensorviz.tracing.backends.pytorch.interop import TorchInterop
 from tensorviz.tracing.backends.pytorch.source_info import Where
 from tensorviz.tracing.backends.pytorch.tensors import is_plain
+from tensorviz.tracing.model import Doubt
 
 __all__ = ["Formulas"]
 
-# What to run in the op's stead, or why its result is in doubt, or nothing.
-Amendment = Callable[[], Any] | str | None
+# A function to run in place of the op, or a doubt about its result, or nothing.
+Correction = Callable[[], Any] | Doubt | None
 
 _aten, _linalg = torch.ops.aten, torch.linalg
 _NEED_NO_VECTORS = (
@@ -24,24 +26,21 @@ _NEED_NO_VECTORS = (
     *(_linalg.svdvals, _linalg.eigvalsh, _linalg.cond, _linalg.matrix_rank),
 )
 _CHOICES = ("MaxBackward1", "MinBackward1", "MedianBackward0", "NanmedianBackward0")
-_SAVED_BY_HOOKS = "a plain run may have another formula for this gradient"
-
-_current_node = torch._C._current_autograd_node
 
 
 class Formulas:
     def __init__(self, interop: TorchInterop) -> None:
         self._interop = interop
-        self._earlier: tuple[Any, ...] = ()  # what the derivative's op before the last one left
+        self._earlier: tuple[Any, ...] = ()  # saved by the previous op of the same derivative
 
-    def _choice(self, func: Any, args: Any, kwargs: Any, where: Where) -> Amendment:
+    def _choice(self, func: Any, args: Any, kwargs: Any, where: Where) -> Correction:
         """An element that was not chosen gets 0, and not 0 times the gradient."""
         if func is not _aten.mul.Tensor or _is_transformed("self"):
             return None
         chosen, share = args
         return None if share.ndim or share.is_cuda else lambda: torch.where(chosen, share, 0)
 
-    def _fill(self, func: Any, args: Any, kwargs: Any, where: Where) -> Amendment:
+    def _fill(self, func: Any, args: Any, kwargs: Any, where: Where) -> Correction:
         """The fill value's gradient adds up the masked elements alone."""
         earlier, self._earlier = self._earlier, tuple(args) if func is _aten.where.self else ()
         if func is not _aten.sum.default or not earlier or _is_transformed("mask"):
@@ -49,27 +48,29 @@ class Formulas:
         mask, gradient, _ = earlier
         return lambda: gradient.masked_select(mask).sum()
 
-    def _product(self, func: Any, args: Any, kwargs: Any, where: Where) -> Amendment:
+    def _product(self, func: Any, args: Any, kwargs: Any, where: Where) -> Correction:
         """Where no factor is 0, the slope is the product divided by each."""
         earlier, self._earlier = self._earlier, (func,)
         if func is not _aten.mul.Tensor or earlier == (_aten.flip.default,):
             return None
-        node, (gradient, slope) = _current_node(), args
-        # What was saved through hooks can be read only once. Older releases do not tell.
-        if getattr(node._raw_saved_self, "unpack_hook", True):
-            return _SAVED_BY_HOOKS
+        node, (gradient, slope) = current_node(), args
+        # A tensor saved through hooks can be unpacked only once. Older releases do not say if it
+        # was.
+        if getattr(saved(node, "self", raw=True), "unpack_hook", True):
+            return Doubt.OTHER_FORMULA
         if _is_transformed("self"):
             return None
-        x, result, whole = node._saved_self, node._saved_result, where.node.endswith("0")
+        x, result, whole = saved(node, "self"), saved(node, "result"), node.name().endswith("0")
         if zeros := int((x == 0).sum()):
             vanishes = zeros > 1 and whole and not torch.is_grad_enabled()
             return (lambda: torch.zeros_like(func(*args))) if vanishes else None
-        if not whole and not node._saved_keepdim:
-            result = result.unsqueeze((node._saved_dim + 2**63) % 2**64 - 2**63)  # It is unsigned.
+        if not whole and not saved(node, "keepdim"):
+            axis = (saved(node, "dim") + 2**63) % 2**64 - 2**63  # It is saved unsigned.
+            result = result.unsqueeze(axis)
         return lambda: gradient * (result / x).conj_physical().reshape(slope.shape)
 
-    def _factorisation(self, func: Any, args: Any, kwargs: Any, where: Where) -> Amendment:
-        """Values that need no gradient are found without their vectors."""
+    def _factorisation(self, func: Any, args: Any, kwargs: Any, where: Where) -> Correction:
+        """Skip the vectors when no gradient needs them, as a plain run does."""
         call = self._interop.call
         if (
             call is None
@@ -79,14 +80,14 @@ class Formulas:
             return None
         x = next(x for x in call.operands if isinstance(x, torch.Tensor))
         differentiated = x.requires_grad and torch.is_grad_enabled()
-        if differentiated or not is_plain(x) or torch.autograd.forward_ad._current_level >= 0:
+        if differentiated or not is_plain(x) or in_forward_ad():
             return None
         setting = (*args, "L")[1] if func is _aten._linalg_eigh.default else False
         done = tuple(args[2:]) == (False,)
         return None if done else lambda: func(args[0], setting, False, **kwargs)
 
     # By autograd's name for the derivative, or else by the op's.
-    amendments: ClassVar[dict[str, Callable[..., Amendment]]] = {
+    corrections: ClassVar[dict[str, Callable[..., Correction]]] = {
         **dict.fromkeys(_CHOICES, _choice),
         **dict.fromkeys(("ProdBackward0", "ProdBackward1"), _product),
         "MaskedFillBackward1": _fill,
@@ -94,7 +95,7 @@ class Formulas:
     }
 
 
-def _is_transformed(saved: str) -> bool:
-    """Under `torch.func`, or on a subclass, a plain run has the formula that we are given."""
-    held = getattr(getattr(_current_node(), f"_raw_saved_{saved}"), "data", None)
+def _is_transformed(name: str) -> bool:
+    """Tell whether a saved tensor is wrapped, in which case a plain run has the same formula."""
+    held = getattr(saved(current_node(), name, raw=True), "data", None)
     return isinstance(held, torch.Tensor) and not is_plain(held)

@@ -1,4 +1,4 @@
-"""Find the data that a tensor was made from, which no op tells."""
+"""Find the array or list that a tensor was made from, which its op does not say."""
 
 import math
 import sys
@@ -12,12 +12,12 @@ import torch
 
 from tensorviz.core.errors import NotKeptError
 from tensorviz.ops import has_rule
+from tensorviz.ops.arguments import loaded
 from tensorviz.tracing.backends.pytorch.values import TorchValue
 from tensorviz.tracing.instrument.callees import name_of
 from tensorviz.tracing.instrument.type_kinds import KIND, TENSORS, Kind
-from tensorviz.tracing.model.location import Location
-from tensorviz.tracing.model.steps import OPERAND, Step
-from tensorviz.tracing.model.values import Value
+from tensorviz.tracing.model import OPERAND, Doubt, Location, Step, Value
+from tensorviz.tracing.record.matching import casts_to
 from tensorviz.tracing.record.operands import Operands
 from tensorviz.tracing.record.recorder import Recorder
 
@@ -26,8 +26,6 @@ __all__ = ["DataSources", "TorchCall"]
 _COPY = "aten.lift_fresh"
 _LONGEST_LIST = 2**12  # a longer list is looked into only if it holds a NaN or an Inf
 _STEPS_SEARCHED = 2**12
-_FROM_LIBRARY = "a library made this tensor from data that the trace did not follow"
-_SAVED_EARLIER = "it may be one that this run made and saved earlier"
 
 
 class TorchCall(NamedTuple):
@@ -46,13 +44,15 @@ class TorchCall(NamedTuple):
 class DataSources:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._after_trouble: dict[Location, bool] = {}  # by the line that loads bad data
+        # For each line that loads a NaN, whether the run had made one by then.
+        self._after_nonfinite: dict[Location, bool] = {}
 
     def find(self, step: Step, value: TorchValue, call: TorchCall | None) -> Any:
-        """Make the data that a tensor was made from the step's operand, and give it if at hand."""
-        loaded = step.name != _COPY
-        wrapping = _numpy_name(call) if call and not loaded else None  # NumPy wrapped its result.
-        for x in () if loaded else self._candidates(value, call, bool(wrapping)):
+        """Make the tensor's source the step's operand, and return the source if it was found."""
+        from_file = step.name != _COPY
+        # NumPy computed it, and gave it back as a tensor.
+        wrapping = _numpy_name(call) if call and not from_file else None
+        for x in () if from_file else self._candidates(value, call, bool(wrapping)):
             operands = Operands(self._recorder, step.location)
             step.args, step.inputs = (operands.encode(x),), operands.inputs
             if not operands.unseen and _gives(step, value):
@@ -64,7 +64,7 @@ class DataSources:
             step.kwargs = {key: operands.encode(x) for key, x in call.kwargs.items()}
             step.inputs = operands.inputs
         elif not value.finite and not self._search(step, value):
-            step.doubt = self._doubt_loaded(step, value) if loaded else self._doubt_copied(value)
+            step.doubt = self._doubt_loaded(step, value) if from_file else self._doubt_copied(value)
         return None
 
     def _candidates(
@@ -86,9 +86,10 @@ class DataSources:
         """Find a recent array or tensor that a library has copied, or saved and loaded."""
         # One NaN is like another, so only other numbers can confirm a match.
         count = _STEPS_SEARCHED if np.isfinite(value.load()).any() else 0
+        alive = self._recorder.prune() if count else set()
         for earlier in islice(reversed(self._recorder.history.window), count):
             for made in earlier.outputs:
-                at_hand = made.alive if type(made) is Value else step.name != _COPY
+                at_hand = made in alive if type(made) is Value else step.name != _COPY
                 if made.shape == value.shape and at_hand:
                     step.args, step.inputs = (OPERAND(0),), (made,)
                     if _gives(step, value):
@@ -97,22 +98,22 @@ class DataSources:
         step.args, step.inputs = (), ()
         return False
 
-    def _doubt_loaded(self, step: Step, value: Value) -> str | None:
-        if step.location not in self._after_trouble:
+    def _doubt_loaded(self, step: Step, value: Value) -> Doubt | None:
+        if step.location not in self._after_nonfinite:
             peaks = self._recorder.history.peaks()
             alike = np.isnan(peaks) if math.isnan(value.peak) else ~np.isfinite(peaks)
-            self._after_trouble[step.location] = bool(alike.any())
-        return _SAVED_EARLIER if self._after_trouble[step.location] else None
+            self._after_nonfinite[step.location] = bool(alike.any())
+        return Doubt.SAVED_EARLIER if self._after_nonfinite[step.location] else None
 
-    def _doubt_copied(self, value: Value) -> str | None:
-        frame, user_code = _caller(), self._recorder.instrumenter.user_code
+    def _doubt_copied(self, value: Value) -> Doubt | None:
+        frame, user_code = _caller(), self._recorder.user_code
         if frame and user_code[frame.f_code.co_filename]:
             return None
-        return _FROM_LIBRARY if value.shape or math.isnan(value.peak) else None
+        return Doubt.LIBRARY_DATA if value.shape or math.isnan(value.peak) else None
 
 
 def _caller() -> FrameType | None:
-    """Give the frame that called the function which is making a tensor, if an op announced it."""
+    """Give the frame whose call is making a tensor, if that call dispatched an op."""
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_code.co_name != "__torch_dispatch__":
         frame = frame.f_back
@@ -122,12 +123,7 @@ def _caller() -> FrameType | None:
 def _gives(step: Step, value: Value) -> bool:
     """Tell whether a step's first argument holds the numbers of a value."""
     try:
-        numbers = np.asarray(step.decode(step.args[0]))
-        if numbers.shape != value.shape or numbers.dtype.kind in "OUS":
-            return False
-        if numbers.dtype.kind == "c" and value.dtype.kind != "c":
-            return False
-        return np.array_equal(numbers.astype(value.dtype, copy=False), value.load(), equal_nan=True)
+        return casts_to(np.asarray(loaded(step.args[0], step.inputs)), value)
     except (NotKeptError, ValueError, TypeError):
         return False
 

@@ -6,6 +6,10 @@ from typing import Any, Literal
 
 import torch
 
+from tensorviz.ops.arguments import leaves
+from tensorviz.tracing.backends.pytorch import compat
+from tensorviz.tracing.model import StepKind
+
 __all__ = ["Role", "Schema", "schema_of"]
 
 
@@ -15,10 +19,10 @@ Role = Literal[
     "replaces",  # it overwrites its first argument without reading it
     "creates",  # it takes no more than shapes from its tensors
     "allocates",  # it leaves its result's memory as it found it
-    "imports",  # it announces a tensor that was made from outside data
+    "imports",  # it passes on a tensor that was made from outside data
     "exports",  # it turns one element into a Python number
     "ignored",  # it has no bearing on any numbers
-    "composite",  # it is made of other ops, which only autograd's absence has hidden
+    "composite",  # it is made of other ops, and reaches us whole only when autograd is off
     "branches",  # it runs one of two functions
 ]
 
@@ -30,18 +34,21 @@ class Schema:
     func: Any
     name: str
     role: Role
+    run: Any = None  # the op, without the Python wrapper around it
+    kind: StepKind = StepKind.OP
     writes: tuple[int, ...] = ()
     outs: tuple[str, ...] = ()
     each: bool = False  # it does the same to each tensor of some lists
     mask: int | None = None  # the argument that says which gradients it returns
     reshapes: bool = False  # it changes its first argument's layout in place
-    scratch: bool = False  # its further results are for its gradient, and may well hold -inf
+    only_views: bool = False  # it gives views, and leaves its arguments as they were
+    scratch: bool = False  # its extra results are for the backward pass, and may hold -inf
     tensors: tuple[int, ...] = ()  # the arguments that must be tensors, and not numbers
     custom: bool = False  # it is not one of ATen's
-    training: int | None = None  # the argument without which it writes nothing
+    training: int | None = None  # it writes only if this argument is true
 
     def rewrap(self, args: Sequence[Any]) -> Sequence[Any]:
-        """A mode is handed a tensor that wraps a number as that number, which few ops accept."""
+        """Wrap numbers as tensors again: PyTorch unwraps them for a mode."""
         for i in self.tensors:
             if dtype := i < len(args) and _NUMBERS.get(type(args[i])):
                 args = (*args[:i], torch.tensor(args[i], dtype=dtype), *args[i + 1 :])
@@ -62,13 +69,7 @@ class Schema:
 
 
 def _tensors_in(items: Sequence[Any]) -> list[Any]:
-    found = []
-    for x in items:
-        if isinstance(x, torch.Tensor):
-            found.append(x)
-        elif isinstance(x, list | tuple):
-            found += _tensors_in(x)
-    return found
+    return [x for x in leaves(items) if isinstance(x, torch.Tensor)]
 
 
 def _named(role: Role, names: str) -> dict[str, Role]:
@@ -104,16 +105,17 @@ _SCHEMAS: dict[int, Schema] = {}
 
 
 def schema_of(func: Any) -> Schema:
-    """Describe an op. The description holds the op, so its id stays its own."""
+    """Describe an op. The cache holds the op, so its id is not reused."""
     return _SCHEMAS.get(id(func)) or _SCHEMAS.setdefault(id(func), _describe(func))
 
 
 def _describe(func: Any) -> Schema:
-    if isinstance(func, torch._ops.HigherOrderOperator):
+    if isinstance(func, compat.HigherOrderOperator):
         role: Role | None = "branches" if func.name() == "cond" else None
         return Schema(func, f"torch.{func.name()}", role or "computes", custom=True)
-    space, _, short = func._schema.name.partition("::")
-    name, arguments = f"{space}.{short}", func._schema.arguments
+    signature, run = compat.signature_of(func), compat.run_of(func)
+    space, _, short = signature.name.partition("::")
+    name, arguments = f"{space}.{short}", signature.arguments
     if space in ("profiler", "prim"):
         return Schema(func, name, "ignored")
     if _has_kernel(func, "CompositeImplicitAutograd") and not any(
@@ -121,20 +123,24 @@ def _describe(func: Any) -> Schema:
     ):
         return Schema(func, name, "composite")
     if short in _BATCH_NORMS:
-        return Schema(func, name, "computes", writes=(3, 4), training=5)
-    strict = not torch._C._should_allow_numbers_as_tensors(short)
+        return Schema(func, name, "computes", run, writes=(3, 4), training=5)
+    strict = not compat.takes_numbers(short)
     reshapes = torch.Tag.inplace_view in func.tags
     role = _ROLES.get(short) if space == "aten" else None
+    role = role or ("views" if func.is_view or reshapes else "computes")
     written = [a for a in arguments if a.alias_info and a.alias_info.is_write and not reshapes]
     return Schema(
         func,
         name,
-        role or ("views" if func.is_view or reshapes else "computes"),
+        role,
+        run,
+        {"views": StepKind.VIEW, "allocates": StepKind.ALLOCATION}.get(role, StepKind.OP),
         writes=tuple([i for i, a in enumerate(arguments) if a in written and not a.kwarg_only]),
         outs=tuple([a.name for a in written if a.kwarg_only]),
         each=short.startswith(_EACH),
         mask=next((i for i, a in enumerate(arguments) if a.name == "output_mask"), None),
         reshapes=reshapes,
+        only_views=role == "views" and not reshapes,
         scratch=short.startswith(("_ctc_loss", "_scaled_dot_product")) and "backward" not in short,
         tensors=tuple([i for i, a in enumerate(arguments) if strict and a.type == _TENSOR]),
         custom=space != "aten",
@@ -143,6 +149,4 @@ def _describe(func: Any) -> Schema:
 
 
 def _has_kernel(func: Any, key: str) -> bool:
-    name = func.name()
-    exists = torch._C._dispatch_has_kernel(name)
-    return bool(exists and torch._C._dispatch_has_kernel_for_dispatch_key(name, key))
+    return bool(compat.has_kernel(func.name()) and compat.has_kernel_for(func.name(), key))

@@ -14,59 +14,55 @@ from weakref import ref
 
 import torch
 
-from tensorviz.tracing.backends.pytorch.steps import BY_HAND
-from tensorviz.tracing.model.location import Location, location_of
+from tensorviz.tracing.backends.pytorch import compat
+from tensorviz.tracing.backends.pytorch.compat import current_node, next_sequence, sequence_of
+from tensorviz.tracing.model import Context, Doubt, Location
+from tensorviz.tracing.model.location import location_of
 from tensorviz.tracing.record.recorder import Recorder
 
 __all__ = ["SourceInfoReader", "Where"]
 
 _LIBRARY, _USER, _MODULE, _ENGINE, _SEED, _RECOMPUTE, _COMPILED, _START = range(1, 9)
-# By the name of a function and the end of its file's.
 _ROLES = {
-    ("_call_impl", "module.py"): _MODULE,
-    ("_engine_run_backward", "graph.py"): _ENGINE,
-    ("_make_grads", "__init__.py"): _SEED,
-    ("recompute_fn", "checkpoint.py"): _RECOMPUTE,
-    ("backward", "checkpoint.py"): _RECOMPUTE,
-    ("compile_wrapper", "eval_frame.py"): _COMPILED,
-    ("call", "run.py"): _START,
-    ("execute", "run.py"): _START,
+    id(compat.MODULE_CALL): _MODULE,
+    id(compat.ENGINE_CALL): _ENGINE,
+    id(compat.SEEDING): _SEED,
+    **dict.fromkeys(map(id, compat.RECOMPUTING), _RECOMPUTE),
 }
 _ACCUMULATES = 2**64 - 1  # the sequence number of the node that stores a `.grad`
-_REGISTERED = re.compile(r"\._(?:modules|parameters|buffers)\['([^']*)'\]")
+_REGISTERED = re.compile(compat.REGISTERED)
 _NOWHERE = Location("<unknown>", 1, (1, 0, 1, 0), "<module>", ())
 
 _COMPILED_NOTE = (
     "A function under torch.compile was run eagerly so that it could be traced. "
     "Compiled, its rounding and its random numbers may differ."
 )
-_BUILT_EARLIER = "its forward op was not traced, so this is the line that asked for the gradient"
-_BUILT_ELSEWHERE = "parts of the graph were built on several threads, so the line may be another"
-
-_current_node = torch._C._current_autograd_node
-_next_sequence = torch.autograd._get_sequence_nr
 
 
 class Where(NamedTuple):
     location: Location
-    module: str = ""
-    phase: str = "forward"
-    node: str = ""
-    doubt: str | None = None
+    context: Context
+    doubt: Doubt | None = None
     inner: bool = False  # it is inside a module that a library defines
+    by_hand: bool = False  # it is inside a hook or a `backward` that the user wrote
+
+
+@functools.lru_cache(maxsize=2**14)
+def _context(module: str = "", phase: str = "forward", node: str = "") -> Context:
+    return Context("torch", module, phase, node)
 
 
 class SourceInfoReader:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self.last = Where(_NOWHERE)
-        self._roles: dict[int, int] = {}
-        self._codes: list[CodeType] = []  # held so that their ids stay theirs
+        self.last = Where(_NOWHERE, _context())
+        self._roles = _ROLES | dict.fromkeys(map(id, recorder.entries), _START)
+        self._codes: list[CodeType] = []  # held, so that their ids are not reused
         self._locations: dict[tuple[int, int], Location] = {}
         self._names: dict[int, tuple[ref[Any], str]] = {}  # of modules and their tensors
         # Autograd numbers its nodes as forward ops make them. These say which op made which.
         self._thread = threading.get_ident()
-        self._first = self._next = _next_sequence()
+        self._first = self._next = next_sequence()
         self._sequences = array("q")
         self._makers: list[Where] = []
         self._interned: dict[Where, Where] = {}
@@ -79,16 +75,17 @@ class SourceInfoReader:
 
     def find(self, caller: FrameType | None) -> Where:
         """Say where an op comes from. On an accelerator's backward thread it has no caller."""
-        node = _current_node()
+        node = current_node()
         if node is None or not self.is_engine(caller):
             where = self._on_stack(caller, node)
-        elif (sequence := node._sequence_nr()) == self._sequence != _ACCUMULATES:
+        elif (sequence := sequence_of(node)) == self._sequence != _ACCUMULATES:
             where = self._derivative
         else:
-            location, module, _, _, doubt, _ = self._maker_of(node, caller)
-            where = self._derivative = Where(location, module, "backward", node.name(), doubt, True)
+            made = self._maker_of(node, caller)
+            context = _context(made.context.module, "backward", node.name())
+            where = self._derivative = Where(made.location, context, made.doubt, True)
             self._sequence = sequence
-        if _next_sequence() != self._next:
+        if next_sequence() != self._next:
             self._note_maker(where)
         self.last = where
         return where
@@ -115,24 +112,24 @@ class SourceInfoReader:
         name = self._module_name(module) if module else ""
         if node is None:
             phase = "backward" if special == _SEED else "forward"
-            return Where(
-                self._location(user) if user else self.last.location, name, phase, "", None, inner
-            )
+            location = self._location(user) if user else self.last.location
+            return Where(location, _context(name, phase), None, inner)
         made = self._maker_of(node, frame)
         location, doubt = (self._location(user), None) if user else (made.location, made.doubt)
+        name = name or made.context.module
         if special == _RECOMPUTE:
-            return Where(location, name or made.module, doubt=doubt, inner=inner)
-        return Where(
-            location, name or made.module, "backward", BY_HAND if user else node.name(), doubt
-        )
+            return Where(location, _context(name), doubt, inner)
+        context = _context(name, "backward", "" if user else node.name())
+        return Where(location, context, doubt, by_hand=user is not None)
 
     def name_of(self, tensor: Any) -> str | None:
-        """Give a tensor's name, if it was in reach before the trace or belongs to a module."""
+        """Give a tensor's name, if it existed before the trace or belongs to a module."""
         older, own = self._recorder.instrumenter.older_name(tensor), self._registered(tensor)
         if older is None and own is None:
             held, name = self._older_gradients.get(id(tensor), (None, None))
             return name if held and held() is tensor else None
-        if older is None or (own and not _REGISTERED.search(older)):  # as an optimiser has it
+        # Such as a path through an optimiser.
+        if older is None or (own and not _REGISTERED.search(older)):
             return own
         return _as_attributes(older)
 
@@ -144,39 +141,38 @@ class SourceInfoReader:
             if isinstance(x, torch.Tensor) and x.is_leaf and x.grad is not None
         }
 
-    def owner_of(self, tensor: Any) -> str:
-        """Give the module that a parameter belongs to, if a forward pass has shown that."""
-        return (self._registered(tensor) or "").rpartition(".")[0]
+    def in_module_of(self, parameter: Any, context: Context) -> Context:
+        """Give a context the module that owns a parameter, if a forward pass has shown that."""
+        module = (self._registered(parameter) or "").rpartition(".")[0]
+        return _context(module, context.phase, context.derivative)
 
     def _maker_of(self, node: Any, engine: FrameType | None) -> Where:
-        sequence = node._sequence_nr()
+        sequence = sequence_of(node)
         position = bisect_right(self._sequences, sequence)
         if position and self._first <= sequence < _ACCUMULATES:
             made = self._makers[position - 1]
-            return made._replace(doubt=_BUILT_ELSEWHERE) if self._several_threads else made
-        caller = self._recorder.instrumenter.user_code.innermost(engine)
+            return made._replace(doubt=Doubt.SEVERAL_THREADS) if self._several_threads else made
+        caller = self._recorder.user_code.innermost(engine)
         location = self._location(caller) if caller else self.last.location
         if sequence == _ACCUMULATES:
-            return Where(location, self.owner_of(node.variable))
-        return Where(location, doubt=_BUILT_EARLIER)
+            return Where(location, self.in_module_of(node.variable, _context()))
+        return Where(location, _context(), Doubt.UNTRACED_FORWARD)
 
     def _note_maker(self, where: Where) -> None:
         """Autograd makes an op's node just before the op is dispatched."""
-        if threading.get_ident() != self._thread:  # Each thread counts for itself.
+        if threading.get_ident() != self._thread:  # Each thread has its own sequence numbers.
             self._several_threads |= torch.is_grad_enabled()
         else:
-            self._next = sequence = _next_sequence()
+            self._next = sequence = next_sequence()
             if not self._makers or where != self._makers[-1]:
                 self._sequences.append(sequence - 1)
                 self._makers.append(self._interned.setdefault(where, where))
 
     def _classify(self, code: CodeType) -> int:
-        file = code.co_filename
-        known = (
-            r for (name, end), r in _ROLES.items() if name == code.co_name and file.endswith(end)
+        other = _COMPILED if compat.is_compiled_call(code) else _LIBRARY
+        role = self._roles[id(code)] = (
+            _USER if self._recorder.user_code[code.co_filename] else other
         )
-        is_users = self._recorder.instrumenter.user_code[file]
-        role = self._roles[id(code)] = _USER if is_users else next(known, _LIBRARY)
         self._codes.append(code)
         return role
 
@@ -205,9 +201,8 @@ class SourceInfoReader:
     def _register(self, root: Any, prefix: str) -> None:
         for name, module in torch.nn.Module.named_modules(root, prefix=prefix):
             self._names[id(module)] = (ref(module), name)
-            for key, tensor in (*module._parameters.items(), *module._buffers.items()):
-                if tensor is not None:
-                    self._names[id(tensor)] = (ref(tensor), _join(name, key))
+            for key, tensor in compat.own_tensors(module):
+                self._names[id(tensor)] = (ref(tensor), _join(name, key))
 
     def _registered(self, each: Any) -> str | None:
         known = self._names.get(id(each))

@@ -2,25 +2,22 @@
 
 import weakref
 from typing import Any
-from weakref import ref
 
 import numpy as np
 import torch
 
 from tensorviz.core.errors import TensorvizError
 from tensorviz.core.sources.adapters import adapt
-from tensorviz.ops.rules.aten.replay import unobserved
+from tensorviz.tracing.backends.pytorch.compat import is_transformed, unobserved
 from tensorviz.tracing.backends.pytorch.source_info import SourceInfoReader
-from tensorviz.tracing.backends.pytorch.storage import Storages
+from tensorviz.tracing.backends.pytorch.storages import Storages
 from tensorviz.tracing.backends.pytorch.values import key_of
-from tensorviz.tracing.model.location import Location
-from tensorviz.tracing.model.steps import InputStep
-from tensorviz.tracing.model.values import Value
+from tensorviz.tracing.model import Context, Doubt, Location, Step, Value
 from tensorviz.tracing.record.recorder import Recorder
+from tensorviz.tracing.record.table import ValueTable
 
 __all__ = ["Tensors", "has_own_dispatch", "is_plain"]
 
-_NOT_SEEN_MADE = "the trace did not see where this tensor was made"
 _UNREADABLE_NOTE = "The numbers in a {} could not be read, so a NaN there is not reported."
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 
@@ -34,7 +31,7 @@ def is_plain(x: Any) -> bool:
     """Tell whether an object that the user's code holds is a tensor with numbers of its own."""
     if not isinstance(x, torch.Tensor) or torch.nn.parameter.is_lazy(x):
         return False
-    return not (has_own_dispatch(type(x)) or torch._C._functorch.is_functorch_wrapped_tensor(x))
+    return not (has_own_dispatch(type(x)) or is_transformed(x))
 
 
 class Tensors:
@@ -43,8 +40,8 @@ class Tensors:
         self._source_info = source_info
         # A cycle would keep a dropped trace's values until the garbage collector runs.
         this = weakref.proxy(self)
-        self.storages = Storages(recorder.history, lambda *args: this._introduce(*args))
-        self._copies: dict[int, Value] = {}
+        self.storages = Storages(recorder, lambda *args: this._introduce(*args))
+        self._copies = ValueTable()
 
     def value(self, tensor: Any, location: Location) -> Value | None:
         """Give the value that a tensor holds now, or `None` if it cannot be read."""
@@ -57,15 +54,15 @@ class Tensors:
     def current(self, tensor: Any) -> Value | None:
         """Give the value last bound to a tensor, unchecked."""
         if key := key_of(tensor):
-            return self.storages.current(tensor, key)
-        value = self._copies.get(id(tensor))
-        return value if value and value.live and value.live() is tensor else None
+            state = self.storages.find(tensor)
+            return state.values.get(key) if state else None
+        return self._copies.current(tensor)
 
     def recorded(self, tensor: Any, location: Location) -> Value | None:
         """Give, after the run, the value of a tensor that it saw, or of a view of one."""
         value = self.current(tensor)
         unread = value is None or value.lazy
-        if unread and (key := key_of(tensor)) and self.storages.find(tensor.untyped_storage()):
+        if unread and (key := key_of(tensor)) and self.storages.find(tensor):
             value = self.storages.value(tensor, key, location)
             value.secure()
         return value
@@ -73,12 +70,11 @@ class Tensors:
     def is_new(self, x: Any) -> bool:
         """Tell whether an object is a tensor with elements, in memory that no step has touched."""
         strided = is_plain(x) and key_of(x) and x.numel()
-        return bool(strided) and self.storages.find(x.untyped_storage()) is None
+        return bool(strided) and self.storages.find(x) is None
 
     def copy(self, tensor: Any) -> Value | None:
         """Bind a sparse, nested or quantised tensor to its numbers, laid out in full."""
-        if old := self._copies.pop(id(tensor), None):
-            old.live = None
+        self._copies.forget(tensor)
         if tensor.is_meta:
             return None
         try:
@@ -92,23 +88,19 @@ class Tensors:
         if numbers is None:
             self.note_unread(f"{str(tensor.layout).removeprefix('torch.')} {tensor.dtype} tensor")
             return None
-        value = self._copies[id(tensor)] = self._recorder.arrays.capture(numbers)
-        value.live = ref(tensor)
+        self._copies.bind(tensor, value := self._recorder.arrays.capture(numbers))
         return value
 
     def note_unread(self, what: str) -> None:
         self._recorder.notes[_UNREADABLE_NOTE.format(what)] = None
 
-    def prune(self) -> None:
-        """Forget the tensors that the traced code has dropped."""
-        self.storages.prune()
-        self._copies = {key: value for key, value in self._copies.items() if value.alive}
+    def prune(self) -> list[Value]:
+        return [*self.storages.prune(), *self._copies.prune()]
 
     def _introduce(self, tensor: Any, value: Value, location: Location) -> None:
         name = self._source_info.name_of(tensor)
-        step = InputStep(location, _NOT_SEEN_MADE if name is None else None)
+        step = Step.input(location, Doubt.UNSEEN_MAKER if name is None else None)
         if self._source_info.last.location is location:
-            step.module = self._source_info.last.module
+            step.context = Context(module=self._source_info.last.context.module)
         value.name = name or ""
-        step.outputs = (value,)
-        self._recorder.history.add(step)
+        self._recorder.emit(step, value)

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from tensorviz.core.sources.adapters import adapt
 from tensorviz.core.stats.checks import peak
-from tensorviz.ops.rules.aten.replay import unobserved
-from tensorviz.tracing.model.aliasing import Layout
-from tensorviz.tracing.model.values import Value
+from tensorviz.tracing.backends.pytorch.compat import unobserved
+from tensorviz.tracing.model import Storage, Value
 
 __all__ = ["Key", "TorchValue", "key_of", "scan_together"]
 
@@ -24,7 +23,7 @@ Key = tuple[int, tuple[int, ...], tuple[int, ...], Any, bool, bool]
 
 _ANY_BYTES = ctypes.c_char * 2**60
 _SCANNED_BY_TORCH = 2**14  # elements: below this, NumPy's calls cost less
-_LIGHTEST_VIEW = 2**9  # bytes: a view holds its whole storage, so it must not pass for small
+_LIGHTEST_VIEW = 2**9  # bytes: a view keeps its whole storage alive, so it must be evicted too
 
 
 class _DTypes(dict[Any, Any]):
@@ -37,11 +36,11 @@ class _DTypes(dict[Any, Any]):
 
 
 _DTYPES = _DTypes()
-_STRIDED = torch.strided
+_STRIDED, _WHOLE = torch.strided, Storage.WHOLE
 
 
 def key_of(tensor: Any) -> Key | None:
-    """Give what tells a tensor from other views of its storage, if NumPy could view it too."""
+    """Give a key for a tensor's place in its storage, or None if NumPy could not view it."""
     dtype = tensor.dtype
     if (
         tensor.layout is not _STRIDED
@@ -60,15 +59,17 @@ class TorchValue(Value):
     Nothing is scanned until someone asks for the peak, so that recording never waits for a device.
     """
 
+    data: Any
+    known_peak: float | None = None
     depth = 0  # how many views lie between it and the op that wrote its memory
     derived = False  # it only views or gathers other values, and nothing has computed with it
-    gradient = 0  # the number of the backward pass from whose seed it descends
+    gradient = 0  # the backward pass in which it is a gradient
     source: "TorchValue | None" = None  # what it views: one scan may serve both
-    viewed: "TorchValue | None" = None  # while that borrows the same storage, it bears the weight
-    unscanned: list["TorchValue"] | None = None  # off the CPU, those to be scanned along with it
+    viewed: "TorchValue | None" = None  # the value that is charged for the storage
 
-    def __init__(self, key: Key, storage: Any) -> None:
-        self.key = key
+    def __init__(self, key: Key, storage: Any, unscanned: list["TorchValue"] | None = None) -> None:
+        """Off the CPU, `unscanned` holds the values that are to be scanned along with this one."""
+        self.key, self.unscanned, self.storage = key, unscanned, _WHOLE
         self.shape = key[1]
         self.dtype = _DTYPES[key[3]]
         self.data = storage
@@ -79,10 +80,8 @@ class TorchValue(Value):
         return tuple([stride * self.dtype.itemsize for stride in self.key[2]])
 
     @property
-    def layout(self) -> Layout:
-        """Where its elements lie, from the start of the storage."""
-        size = self.dtype.itemsize
-        return Layout(self.key[0] * size, self.shape, self.strides, size)
+    def offset(self) -> int:  # type: ignore[override]
+        return self.key[0] * self.dtype.itemsize
 
     @property
     def span(self) -> tuple[int, int]:
@@ -105,9 +104,19 @@ class TorchValue(Value):
             return max(min(self.nbytes, int(self.data.nbytes())), _LIGHTEST_VIEW)
         return int(self.nbytes)
 
+    def view_of(self, source: "TorchValue | None") -> None:
+        """Note that it only views other values: this one, if that is known."""
+        self.derived, self.depth = True, 1
+        if source is not None:
+            self.source, self.viewed, self.depth = source, source.viewed or source, source.depth + 1
+
+    def discard(self) -> None:
+        self.source = None
+        super().discard()
+
     def fills(self, storage: Any) -> bool:
         """Tell whether its elements are all that the storage holds."""
-        # Unless elements overlap, which only a broadcast's do, the sizes settle it.
+        # Only a broadcast has overlapping elements, so otherwise equal sizes are enough.
         size = storage.nbytes()
         return bool(self.nbytes == size and (0 not in self.key[2] or self.span == (0, size)))
 
@@ -120,12 +129,12 @@ class TorchValue(Value):
         """Copy the numbers out of the user's storage."""
         if not self.borrows:
             return
-        if not self._intact():
-            self.data = None
+        if not self.intact():
+            self.discard()
         elif self.unscanned is not None:
             with unobserved():
                 self.data = self._tensor().clone()
-        elif 0 in self.key[2]:  # A broadcast stays one.
+        elif 0 in self.key[2]:  # Copy each element of a broadcast only once.
             once = tuple([slice(None if stride else 1) for stride in self.key[2]])
             self.data = np.broadcast_to(self._read()[once].copy(), self.shape)
         else:
@@ -134,7 +143,7 @@ class TorchValue(Value):
     def _read(self) -> NDArray[Any]:
         if type(self.data) is np.ndarray:
             return self.data.view()
-        if not self._intact():
+        if not self.intact():
             raise self._not_kept()
         if self.unscanned is not None:
             with unobserved():
@@ -144,8 +153,7 @@ class TorchValue(Value):
         # `Tensor.numpy()` would forbid resizing the user's storage for good.
         memory: Any = _ANY_BYTES.from_address(self.data.data_ptr())
         memory.owner = self.data
-        start = self.key[0] * self.dtype.itemsize
-        array: NDArray[Any] = np.ndarray(self.shape, self.dtype, memory, start, self.strides)
+        array: NDArray[Any] = np.ndarray(self.shape, self.dtype, memory, self.offset, self.strides)
         array = np.asarray(array.conj()) if self.key[4] else array
         return np.asarray(-array) if self.key[5] else array
 
@@ -154,17 +162,17 @@ class TorchValue(Value):
         same = source and source.key[3] is self.key[3] and source.nbytes == self.nbytes
         if source and same and not source.lazy and source.span == self.span == (0, self.nbytes):
             return source.peak
-        if not self.nbytes or not self._intact():
+        if not self.nbytes or not self.intact():
             return 0.0
         if self.unscanned is not None:
             waiting, self.unscanned[:] = [self, *self.unscanned], []
             scan_together(waiting)
         elif self.borrows and self.size > _SCANNED_BY_TORCH and self.dtype.kind != "b":
             scan_together([self])
-        return peak(self._read()) if self._peak is None else self._peak
+        return peak(self._read()) if self.known_peak is None else self.known_peak
 
-    def _intact(self) -> bool:
-        """Sharded training frees the storage of live tensors, and reading one would crash."""
+    def intact(self) -> bool:
+        """Tell whether the storage can be read. FSDP frees it, and a read would then crash."""
         if not self.borrows or not self.nbytes:
             return True
         try:
@@ -187,14 +195,14 @@ def scan_together(values: Iterable[TorchValue]) -> None:
     groups: dict[Any, dict[TorchValue, Any]] = {}
     with unobserved():
         for value in values:
-            held = value.data is not None and type(value.data) is not np.ndarray
-            if held and value._peak is None and value.nbytes and value._intact():
+            held = value.whole and type(value.data) is not np.ndarray
+            if held and value.known_peak is None and value.nbytes and value.intact():
                 ends = _extremes(value._tensor())
                 groups.setdefault((ends.device, ends.dtype), {})[value] = ends
         for group in groups.values():
             pairs = torch.stack(list(group.values())).tolist()
             for value, (low, high) in zip(group, pairs, strict=True):
-                value._peak = float(max(abs(low), abs(high)))
+                value.known_peak = float(max(abs(low), abs(high)))
 
 
 def _extremes(tensor: Any) -> Any:

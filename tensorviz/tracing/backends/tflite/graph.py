@@ -78,7 +78,7 @@ class Graph:
 
 
 def read_graph(content: bytes) -> Graph:
-    """Read a model. Damaged content raises whatever it trips over."""
+    """Read a model. Damaged content may raise any exception."""
     from ai_edge_litert import schema_py_generated as schema
 
     model = schema.ModelT.InitFromPackedBuf(content)

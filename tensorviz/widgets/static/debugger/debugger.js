@@ -33,7 +33,7 @@ import { createTimeline } from "./timeline.js";
  * @property {import("./timeline.js").Timeline} timeline
  * @property {number} count
  * @property {number | null} step
- * @property {string} turn Names the step's turn of the loop, if it is in one.
+ * @property {string} iteration Names the step's iteration of the loop, if it is in one.
  * @property {number} visit Changes with each move to a step or an element.
  * @property {number} level
  * @property {string} selected
@@ -46,9 +46,11 @@ import { createTimeline } from "./timeline.js";
  * @property {boolean | null} folded
  * @property {number | null} row
  * @property {import("./steps.js").Page} page
+ * @property {boolean} [saved] Whether this is a saved page, which has only some of the steps.
  */
 
 const HINT = "Click any element to follow it back, or a tensor's name to inspect it.";
+const SAVED_HINT = "Point at an element to see what it is made from.";
 const LEAP = 10;
 
 /**
@@ -174,7 +176,7 @@ export function mount(root, { state, ask, signal }) {
 
   /** @param {string} text */
   function read(text) {
-    fill(reading, text ? h("span.tv-code", text) : h("span.tv-muted", HINT));
+    fill(reading, text ? h("span.tv-code", text) : h("span.tv-muted", state.saved ? SAVED_HINT : HINT));
   }
 
   const renewInspector = succession(signal);
@@ -234,7 +236,7 @@ export function mount(root, { state, ask, signal }) {
         },
         h(`b.tv-dbg-born-${kind}`, kind === "nan" ? "NaN " : "Inf "),
         h("span.tv-code", text),
-        h("span.tv-muted", ` ${where} · spoils ${spoils}`),
+        h("span.tv-muted", ` ${where} · affects ${spoils}`),
       ),
     );
     const unlisted = state.originCount - origins.length;
@@ -275,14 +277,14 @@ export function mount(root, { state, ask, signal }) {
     body.hidden = !state.scene;
     timeline.mark(state.step);
     controls.origin.hidden = !state.origins.length;
-    controls.path.hidden = !state.crumbs.length;
+    controls.path.hidden = !state.crumbs.length || Boolean(state.saved);
     controls.path.textContent = `only the ${{ nan: "NaN's ", inf: "Inf's " }[state.followed] ?? ""}path`;
     controls.path.setAttribute("aria-pressed", String(state.onlyPath));
     controls.fold.hidden = state.folded === null;
     controls.fold.setAttribute("aria-pressed", String(state.folded));
     showStep(String(state.step ?? ""));
     stepBox.style.width = `${String(state.count).length + 3}ch`;
-    total.textContent = `of 0–${Math.max(0, state.count - 1)}${state.turn}`;
+    total.textContent = `of 0–${Math.max(0, state.count - 1)}${state.iteration}`;
     showIndex(state.selected);
     indexBox.style.width = `${Math.max(9, state.selected.length + 3)}ch`;
     steps.update(state.page, state.row, moved);

@@ -19,7 +19,7 @@ import { formatIndex } from "../render/indices.js";
  */
 
 /**
- * What `Scene.payload()` gives.
+ * What `StepView.payload()` gives.
  * @typedef {object} Scene
  * @property {import("../code/excerpt.js").Excerpt} excerpt
  * @property {(Pane | string)[]} sequence

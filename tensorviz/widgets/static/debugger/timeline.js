@@ -11,7 +11,7 @@ import { clamp, h, onTheme, onWidth, pointer, surface, token } from "../render/d
  * @property {Uint8Array} levels
  * @property {number} low
  * @property {number} high
- * @property {{first: number, last: number, kind: string, text: string} | false} spoilt
+ * @property {{first: number, last: number, kind: string, text: string} | false} nonfinite
  */
 
 const HEIGHT = 58;
@@ -27,15 +27,15 @@ const MARKS = ["", "masked", "posinf", "nan"];
  * @param {{signal: AbortSignal, onPick: (step: number) => void}} options
  */
 export function createTimeline(data, { signal, onPick }) {
-  const { count, heights, envelope, levels, low, high, spoilt } = data;
+  const { count, heights, envelope, levels, low, high, nonfinite } = data;
   const canvas = h("canvas", { role: "img", "aria-label": "The largest magnitude at each step" });
   const readout = h("span");
   const onset =
-    spoilt &&
+    nonfinite &&
     h(
-      `button.tv-link.tv-dbg-born-${spoilt.kind}`,
-      { title: "Go to this step", onclick: () => onPick(spoilt.first) },
-      spoilt.text,
+      `button.tv-link.tv-dbg-born-${nonfinite.kind}`,
+      { title: "Go to this step", onclick: () => onPick(nonfinite.first) },
+      nonfinite.text,
     );
   const title = h("span", "largest |value| per step, log scale");
   const legend = h("div.tv-row.tv-muted", title, readout, h("span.tv-spacer"), onset);
@@ -68,10 +68,10 @@ export function createTimeline(data, { signal, onPick }) {
         floor - top(height),
       );
     }
-    if (spoilt) {
-      const [start, stop] = [left(spoilt.first), left(spoilt.last + 1)];
+    if (nonfinite) {
+      const [start, stop] = [left(nonfinite.first), left(nonfinite.last + 1)];
       Object.assign(context, {
-        fillStyle: token(MARKS[spoilt.kind === "nan" ? 3 : 2]),
+        fillStyle: token(MARKS[nonfinite.kind === "nan" ? 3 : 2]),
         globalAlpha: 0.18,
       });
       context.fillRect(Math.min(start, stop - 3), 0, Math.max(3, stop - start), floor);

@@ -5,7 +5,7 @@ import { embed, share } from "./inspector.js";
 import { createScanLine } from "./scanning.js";
 
 /**
- * @typedef {object} Row What `Row.payload()` gives; see `collection.py`.
+ * @typedef {object} Row What `TensorRow.payload()` gives; see `collection.py`.
  * @property {string} path
  * @property {string} [remark] Why it has no summary, if it has none.
  * @property {boolean} [waiting] Only its header has been read.

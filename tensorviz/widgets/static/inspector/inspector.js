@@ -1,4 +1,4 @@
-// The inspector. Python holds the view (`viewer.py`); this draws it and reports the controls.
+// The inspector. Python holds the view (`presenter.py`); this draws it and reports the controls.
 
 import { GLYPHS } from "../render/cells.js";
 import { button, copy, field, fill, h, latest, onTheme, onWidth, panel, shortcuts } from "../render/dom.js";

@@ -51,7 +51,7 @@ def equal_eigenvalues():
     return jax.grad(lambda a: jnp.linalg.eigh(a)[1][0, 0])(jnp.eye(2))  # born
 
 
-@born("sub", (1,), words="turn 7 of 9 of the fori_loop")
+@born("sub", (1,), words="iteration 7 of 9 of the fori_loop")
 def diverging_loop():
     def body(_, x):
         grown = x * x * 3
@@ -127,7 +127,7 @@ def test_healthy_programs(program, wrap):
     assert (trace.origins(), trace.notes) == ([], ())
 
 
-def spoiled(function, x):
+def affected(function, x):
     y = jnp.sqrt(x)  # born
     return function(y)
 
@@ -138,7 +138,7 @@ def spoiled(function, x):
     [special.gamma, lambda y: stats.bernoulli.cdf(y, 0.5), stats.uniform.ppf],
 )
 def test_a_nan_that_a_library_writes_anew_is_followed(wrap, function):
-    trace = tv.trace(wrap(lambda x: spoiled(function, x)), jnp.array([0.25, -1]))
+    trace = tv.trace(wrap(lambda x: affected(function, x)), jnp.array([0.25, -1]))
     (origin,) = trace.origins()
     assert (marked(origin), origin.index) == ("born", (1,))
     # Later versions of gamma get their NaN by arithmetic, which leaves the link a guess.
@@ -147,7 +147,7 @@ def test_a_nan_that_a_library_writes_anew_is_followed(wrap, function):
 
 @wraps
 def test_an_inf_that_a_library_writes_for_a_nan_has_that_as_its_root(wrap):
-    run = wrap(lambda x, q: spoiled(lambda p: special.rel_entr(p, q), x))
+    run = wrap(lambda x, q: affected(lambda p: special.rel_entr(p, q), x))
     trace = tv.trace(run, jnp.array([0.25, -1]), jnp.array([-1, 0.5]))
     own, passed = trace.origin(index=0), trace.origin(index=1)
     assert (own.exact, own.root, passed.exact) == (True, None, True)
@@ -195,4 +195,4 @@ def test_a_reduction_that_can_choose_among_its_elements_is_not_exact():
     def least(y):
         return lax.reduce(y, 0.0, lambda a, b: lax.select(a < b, a, a + b), (1,))
 
-    assert not tv.trace(spoiled, least, -jnp.ones((2, 2))).origin().exact
+    assert not tv.trace(affected, least, -jnp.ones((2, 2))).origin().exact

@@ -283,9 +283,9 @@ def test_a_nan_keeps_its_origin_through_a_grouped_convolution(groups):
         bad = x.copy()
         bad[planted] = np.nan
         trace = tv.trace(run, bad, w)
-        spoiled = np.argwhere(np.isnan(trace.result))
-        assert {trace.origin(index=index).index for index in spoiled} == {planted}
-        assert {trace.origin(index=index).op for index in spoiled} == {"input"}
+        affected = np.argwhere(np.isnan(trace.result))
+        assert {trace.origin(index=index).index for index in affected} == {planted}
+        assert {trace.origin(index=index).op for index in affected} == {"input"}
 
 
 def test_nearly_all_primitives_are_known():

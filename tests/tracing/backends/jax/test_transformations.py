@@ -109,7 +109,7 @@ def test_the_last_op_of_a_loss_is_forward():
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-def test_scan_names_its_turn(reverse):
+def test_scan_names_its_iteration(reverse):
     def step(total, x):
         y = jnp.log(x)  # born
         return total + y, y
@@ -118,10 +118,10 @@ def test_scan_names_its_turn(reverse):
     trace = tv.trace(lambda: lax.scan(step, jnp.zeros(2), xs, reverse=reverse))
     for origin in (trace.origin(), trace.origin(trace.result[1], (5, 1))):
         assert_born(origin, "log", (1,))
-        assert f"turn {2 if reverse else 6} of 7 of the scan (index 5)" in str(origin)
+        assert f"iteration {2 if reverse else 6} of 7 of the scan (index 5)" in str(origin)
 
 
-def test_nested_loops_name_both_turns():
+def test_nested_loops_name_both_iterations():
     def inner(i, x):
         return jnp.log(x)  # born
 
@@ -130,7 +130,7 @@ def test_nested_loops_name_both_turns():
 
     origin = tv.trace(lax.while_loop, lambda s: s[0] < 3, outer, (0, 100.0)).origin()
     assert_born(origin, "log", ())
-    assert "2 of the fori_loop (index 0), within turn 3 of the while_loop" in str(origin)
+    assert "2 of the fori_loop (index 0), within iteration 3 of the while_loop" in str(origin)
 
 
 def test_gradient_through_scan():

@@ -33,10 +33,10 @@ def everyday(size):
 def described(trace):
     steps = [
         (
-            (type(step), step.name, step.location.span, step.number, step.by_name),
+            (step.kind, step.hidden, step.name, step.location.span, step.number, step.by_name),
             re.sub("0x.*", "", repr((step.args, dict(step.kwargs)))),
             [value.maker for value in step.inputs],
-            [(v.shape, v.dtype, v.seen, v.strides, repr(v.peak)) for v in step.outputs],
+            [(v.shape, v.dtype, v.last_use, v.strides, repr(v.peak)) for v in step.outputs],
         )
         for step in trace.steps.held()
     ]
@@ -80,7 +80,8 @@ def test_runs_that_outgrow_their_memory(monkeypatch, size):
     def summed_up():
         trace = tv.trace(test_eviction.two_births, 60, size, memory=size * 200 + 30_000)
         assert trace.steps.start > 100
-        kept = [(step.number, len(step.pinned)) for step in trace.steps.held()]
+        pinned = trace.steps.tables.pinned
+        kept = [(step.number, len(pinned.get(step.serial, ()))) for step in trace.steps.held()]
         return str(trace), kept, trace.steps.weight, repr(trace.steps.peaks().tolist())
 
     quick = summed_up()

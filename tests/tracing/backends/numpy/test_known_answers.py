@@ -15,7 +15,7 @@ def test_case(path, memory):
     assert origin is None or origin.exact == bool(memory)
 
 
-@pytest.mark.parametrize("small", [2**12, 0], ids=["copied", "hollow"])
+@pytest.mark.parametrize("small", [2**12, 0], ids=["copied", "lazy"])
 def test_random_programs(tmp_path, monkeypatch, small):
     monkeypatch.setattr(arrays, "_SMALL", small)
     checked = 0

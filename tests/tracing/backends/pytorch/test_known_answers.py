@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import tensorviz as tv
-from tensorviz.tracing.backends.pytorch import storage as memories
+from tensorviz.tracing.backends.pytorch import storages
 from tests.tracing import answers, programs
 
 TORCH_ONLY = [
@@ -41,9 +41,9 @@ def test_the_manuals_example(tmp_path):
     assert runpy.run_path(str(script))["origin"].exact
 
 
-@pytest.mark.parametrize("small", [2**16, 0], ids=["copied", "hollow"])
+@pytest.mark.parametrize("small", [2**16, 0], ids=["copied", "lazy"])
 def test_random_programs(tmp_path, monkeypatch, small):
-    monkeypatch.setattr(memories, "_SMALL", small)
+    monkeypatch.setattr(storages, "_SMALL", small)
     checked = 0
     for seed in range(80):
         run = programs.write(tmp_path, seed, TEMPLATES)

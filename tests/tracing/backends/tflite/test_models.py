@@ -170,8 +170,8 @@ def test_a_nan_that_a_kernel_clamps_or_spreads_still_leads_to_its_birth(tmp_path
     depthwise.node("DEPTHWISE_CONV_2D", inputs, x.shape, "DepthwiseConv2D", **window)
     for graph in (pool, depthwise):
         trace = tv.trace(graph.load(tmp_path), x)
-        spoiled = np.argwhere(~np.isfinite(trace.result))
-        origins = [trace.origin(index=index) for index in spoiled]
+        affected = np.argwhere(~np.isfinite(trace.result))
+        origins = [trace.origin(index=index) for index in affected]
         assert {(each.root or each).op for each in origins} == {"input"}
 
 

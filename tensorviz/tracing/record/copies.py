@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["COPIES", "Copier", "matches"]
-
-COPIES = (bytes, memoryview)
+__all__ = ["Copier", "matches"]
 
 _SLAB = 2**24
-_BEFORE_SLABS = 2**20  # so that a short trace holds none
+_BEFORE_SLABS = 2**20  # bytes copied before slabs are used, so that a short trace has none
 _IN_CACHE = 2**17
 _LINE = 64
 
@@ -42,7 +40,7 @@ class Copier:
         return room.data
 
     def _slab(self) -> NDArray[np.uint8]:
-        """Reuse a slab whose copies are gone. Freed, it would be split up for small objects."""
+        """Reuse a slab whose copies are gone. If freed, malloc would split it up."""
         memory = self.spare.pop() if self.spare else np.empty(self._size, np.uint8)
         slab = np.frombuffer(memory.data, np.uint8)
         weakref.finalize(slab, self.spare.append, memory).atexit = False

@@ -1,0 +1,1 @@
+"""The trace file, `.tvtrace`. docs/trace-files.md describes the format."""
