@@ -1,5 +1,6 @@
 """`%%trace` and `tensorviz trace`."""
 
+import json
 import subprocess
 import sys
 
@@ -108,4 +109,38 @@ def test_a_script_ends_as_it_would(tmp_path, text, status, words):
     done = run_script(tmp_path, text, "2")
     assert done.returncode == status
     assert words in done.stdout + done.stderr
-    assert "running.py" not in done.stderr
+    assert "run.py" not in done.stderr
+
+
+def tensorviz(folder, *args):
+    command = [sys.executable, "-m", "tensorviz", *args]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+NOISY = """import os, numpy as np
+print("epoch 1")
+os.system("echo child")
+os.chdir("/")
+x = np.log(np.array([1.0, 0.0])) * 0
+"""
+
+
+def test_a_script_s_trace_is_saved_and_shown_again(tmp_path):
+    (tmp_path / "train.py").write_text(NOISY)
+    done = tensorviz(tmp_path, "trace", "--json", "--save", "run.tvtrace", "train.py")
+    assert (done.returncode, "epoch 1" in done.stderr, "child" in done.stderr) == (1, True, True)
+    (origin,) = (report := json.loads(done.stdout))["origins"]
+    assert (origin["kind"], origin["line"], origin["index"]) == ("nan", 5, [1])
+    assert (origin["operands"], origin["root"]["op"]) == (["-inf", 0], "log")
+    (tmp_path / "train.py").unlink()
+    assert tensorviz(tmp_path, "show", "--json", "run.tvtrace").stdout == done.stdout
+    shown = tensorviz(tmp_path, "show", "run.tvtrace")
+    assert (shown.returncode, shown.stdout) == (0, report["verdict"] + "\n")
+    assert tensorviz(tmp_path, "show", "--fail-on-nan", "run.tvtrace").returncode == 1
+
+
+@pytest.mark.parametrize("path", ["no/run.tvtrace", "run.txt"])
+def test_a_path_that_cannot_be_saved_to_is_refused_before_the_script_runs(tmp_path, path):
+    (tmp_path / "train.py").write_text(NOISY)
+    done = tensorviz(tmp_path, "trace", "--save", path, "train.py")
+    assert (done.returncode, done.stdout, path in done.stderr) == (2, "", True)

@@ -12,18 +12,11 @@ import numpy as np
 from tensorviz.core.blocks import Shape
 from tensorviz.core.dtypes import Array
 from tensorviz.core.errors import BadTypeError, BadValueError, TensorvizError
-from tensorviz.core.sources.source import Source
+from tensorviz.core.sources import Source
 from tensorviz.core.sources.text import bytes_text, count_text, shape_text
 from tensorviz.files.disk import BadFileError
 
-__all__ = [
-    "MAX_HEADER_BYTES",
-    "Archive",
-    "FileTensor",
-    "Other",
-    "Unreadable",
-    "check_shape",
-]
+__all__ = ["MAX_HEADER_BYTES", "Archive", "FileTensor", "Other", "Unreadable", "check_shape"]
 
 _MAX_ELEMENTS = 2**44
 _MAX_CHUNK_BYTES = 2**31

@@ -21,10 +21,9 @@ from tensorviz.tracing.backends.numpy.fast_path import FastDispatcher
 from tensorviz.tracing.instrument.hooks import HOOKS
 from tensorviz.tracing.instrument.recompile import compile_module
 from tensorviz.tracing.instrument.type_kinds import KIND, Kind
+from tensorviz.tracing.model import Step, Value
 from tensorviz.tracing.model.lazy_steps import OpInfo
 from tensorviz.tracing.model.location import Location, UserCode, location_of
-from tensorviz.tracing.model.steps import Step
-from tensorviz.tracing.model.values import Value
 from tensorviz.tracing.record.backend import Unsupported
 from tensorviz.tracing.record.operands import Operands
 from tensorviz.tracing.record.recorder import Recorder, reporting_to

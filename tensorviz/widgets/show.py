@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorviz import tracing, widgets
 from tensorviz.core.errors import BadTypeError
-from tensorviz.core.sources.adapters import is_tensor
+from tensorviz.core.sources import is_tensor
 from tensorviz.core.stats.comparisons import Comparison, Comparisons
 from tensorviz.core.tensor.validators import TensorValueError
 from tensorviz.core.terminal import write
@@ -126,7 +126,7 @@ def _presenter_type(obj: object) -> Callable[..., Presenter]:
     """Showing a plain tensor must not wait for the tracing packages to be imported."""
     if _is_from(obj, tracing):
         from tensorviz.tracing.analysis.trace import Trace
-        from tensorviz.tracing.model.steps import Step
+        from tensorviz.tracing.model import Step
         from tensorviz.widgets.debugger.presenter import DebuggerPresenter
         from tensorviz.widgets.explainer.presenter import lesson_of_step
 

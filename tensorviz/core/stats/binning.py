@@ -7,7 +7,7 @@ import numpy as np
 from tensorviz.core.blocks import in_memory_order, unravel
 from tensorviz.core.dtypes import Array, Number, real
 from tensorviz.core.kinds import unmask
-from tensorviz.core.sources.device import DeviceBlock
+from tensorviz.core.sources import DeviceBlock
 from tensorviz.core.stats.scan import unit_for
 
 __all__ = ["bin_counts", "fractions", "sample_of"]

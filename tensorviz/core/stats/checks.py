@@ -12,10 +12,7 @@ from tensorviz.core.blocks import PIECE, Shape, flatten, in_memory_order, pieces
 from tensorviz.core.dtypes import Array, has_ieee_bits, plain_dtype, real
 from tensorviz.core.jit import worth_calling, worth_compiling
 from tensorviz.core.kinds import Kind, bit_test, check_kind, mask_of, unmask
-from tensorviz.core.sources.adapters import adapt
-from tensorviz.core.sources.device import DeviceBlock
-from tensorviz.core.sources.source import Source
-from tensorviz.core.sources.sparse import SparseSource
+from tensorviz.core.sources import DeviceBlock, Source, SparseSource, adapt
 
 __all__ = ["any_in_block", "any_of", "fingerprint", "peak"]
 

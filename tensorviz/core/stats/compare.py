@@ -13,9 +13,7 @@ from tensorviz.core.dtypes import Array, plain_dtype
 from tensorviz.core.errors import BadValueError
 from tensorviz.core.jit import worth_compiling
 from tensorviz.core.kinds import unmask
-from tensorviz.core.sources.adapters import adapt
-from tensorviz.core.sources.device import DeviceBlock
-from tensorviz.core.sources.source import Source
+from tensorviz.core.sources import DeviceBlock, Source, adapt
 from tensorviz.core.sources.sparse import SparseSource, aligned
 from tensorviz.core.sources.tree import is_collection
 from tensorviz.core.stats.comparisons import Comparison, Comparisons, compare_leaves

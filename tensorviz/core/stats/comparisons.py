@@ -9,8 +9,7 @@ from tensorviz.core.dtypes import Array
 from tensorviz.core.errors import BadTypeError, TensorvizError
 from tensorviz.core.indexing import format_index
 from tensorviz.core.progress import each
-from tensorviz.core.sources.adapters import adapt
-from tensorviz.core.sources.source import Source
+from tensorviz.core.sources import Source, adapt
 from tensorviz.core.sources.text import count_text, short_text, total_text
 from tensorviz.core.sources.tree import leaves
 from tensorviz.core.stats.patterns import Finding

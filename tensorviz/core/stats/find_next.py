@@ -11,10 +11,7 @@ from tensorviz.core.dtypes import Array
 from tensorviz.core.errors import BadIndexError
 from tensorviz.core.indexing import format_index, full_index
 from tensorviz.core.kinds import Kind, check_kind, mask_of
-from tensorviz.core.sources.adapters import adapt
-from tensorviz.core.sources.device import DeviceBlock
-from tensorviz.core.sources.source import Source
-from tensorviz.core.sources.sparse import SparseSource
+from tensorviz.core.sources import DeviceBlock, Source, SparseSource, adapt
 
 __all__ = ["nth", "rank", "step"]
 

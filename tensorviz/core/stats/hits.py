@@ -21,7 +21,7 @@ from tensorviz.core.blocks import (
 )
 from tensorviz.core.dtypes import Array, plain_dtype
 from tensorviz.core.kinds import Kind, bit_test, mask_of
-from tensorviz.core.sources.device import DeviceBlock
+from tensorviz.core.sources import DeviceBlock
 from tensorviz.core.stats.profiles import (
     Counts,
     Profile,

@@ -11,9 +11,7 @@ from tensorviz.core.dtypes import Array
 from tensorviz.core.errors import BadValueError
 from tensorviz.core.jit import worth_compiling
 from tensorviz.core.kinds import BASIC_KINDS, FLAGS, NAN, NEGINF, POSINF, WORDS, Kind, check_kind
-from tensorviz.core.sources.adapters import adapt
-from tensorviz.core.sources.device import DeviceBlock
-from tensorviz.core.sources.sparse import SparseSource
+from tensorviz.core.sources import DeviceBlock, SparseSource, adapt
 from tensorviz.core.sources.text import count_text
 from tensorviz.core.stats.checks import any_in_block
 from tensorviz.core.stats.hits import FEW, Hits, find

@@ -14,7 +14,7 @@ from tensorviz.core import kernels
 from tensorviz.core.blocks import axis_order, flatten, pieces, ravel, real_run, unravel
 from tensorviz.core.dtypes import Array, plain, plain_dtype
 from tensorviz.core.kinds import unmask
-from tensorviz.core.sources.device import DeviceBlock
+from tensorviz.core.sources import DeviceBlock
 
 __all__ = [
     "Errors",

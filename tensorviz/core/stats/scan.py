@@ -14,7 +14,7 @@ from tensorviz.core import kernels
 from tensorviz.core.blocks import in_memory_order, pieces, real_run, runs
 from tensorviz.core.dtypes import Array, Number, number, plain_dtype, real
 from tensorviz.core.kinds import unmask
-from tensorviz.core.sources.device import DeviceBlock
+from tensorviz.core.sources import DeviceBlock
 
 __all__ = ["Stats", "merge", "scan", "scan_array", "unit_for"]
 

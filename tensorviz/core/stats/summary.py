@@ -11,10 +11,7 @@ from tensorviz.core.blocks import Shape
 from tensorviz.core.dtypes import Array, Number
 from tensorviz.core.jit import worth_compiling
 from tensorviz.core.kinds import BASIC_KINDS, FLAGS, WORDS, Kind
-from tensorviz.core.sources.adapters import adapt
-from tensorviz.core.sources.device import DeviceBlock
-from tensorviz.core.sources.source import Source
-from tensorviz.core.sources.sparse import SparseSource
+from tensorviz.core.sources import DeviceBlock, Source, SparseSource, adapt
 from tensorviz.core.sources.text import shape_text, short_text
 from tensorviz.core.stats.binning import bin_counts, sample_of
 from tensorviz.core.stats.scan import Stats, merge, scan

@@ -14,10 +14,8 @@ from tensorviz.core.dtypes import Array, Number, float_info, number, plain, plai
 from tensorviz.core.indexing import check_axis
 from tensorviz.core.jit import worth_compiling
 from tensorviz.core.kinds import BASIC_KINDS, FLAGS, Kind, unmask
-from tensorviz.core.sources.adapters import adapt
-from tensorviz.core.sources.device import DeviceBlock
+from tensorviz.core.sources import DeviceBlock, SparseSource, adapt
 from tensorviz.core.sources.source import Source, Visit
-from tensorviz.core.sources.sparse import SparseSource
 from tensorviz.core.sources.text import short_text
 from tensorviz.core.stats.hits import FEW, Hits, find
 from tensorviz.core.stats.locate import Locations, first_indices, locations_of

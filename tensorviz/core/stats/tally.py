@@ -9,7 +9,7 @@ import numpy as np
 from tensorviz.core.blocks import Shape, ravel, unravel
 from tensorviz.core.dtypes import Array
 from tensorviz.core.kinds import Kind, mask_of
-from tensorviz.core.sources.sparse import SparseSource
+from tensorviz.core.sources import SparseSource
 from tensorviz.core.stats.hits import FEW, Hits
 from tensorviz.core.stats.profiles import (
     Counts,

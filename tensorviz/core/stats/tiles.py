@@ -14,9 +14,7 @@ from tensorviz.core.blocks import PIECE, Shape, split, unravel
 from tensorviz.core.dtypes import Array, real
 from tensorviz.core.errors import BadValueError
 from tensorviz.core.kinds import MASKED, NAN, NEGINF, NONZERO, POSINF, ZERO, Kind, flags_of, unmask
-from tensorviz.core.sources.adapters import adapt
-from tensorviz.core.sources.device import DeviceBlock
-from tensorviz.core.sources.sparse import SparseSource
+from tensorviz.core.sources import DeviceBlock, SparseSource, adapt
 
 __all__ = ["Tile", "tile"]
 

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorviz.core.errors import BadValueError
-from tensorviz.core.sources.adapters import adapt
-from tensorviz.core.sources.source import Source
+from tensorviz.core.sources import Source, adapt
 from tensorviz.core.tensor.tensor import Tensor
 from tensorviz.core.tensor.writing import fit
 

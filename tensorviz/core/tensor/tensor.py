@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tensorviz.core.errors import BadIndexError, BadValueError
 from tensorviz.core.indexing import check_axis
-from tensorviz.core.sources.adapters import adapt
+from tensorviz.core.sources import adapt
 from tensorviz.core.tensor import integers, writing
 from tensorviz.core.tensor.apply import apply
 from tensorviz.core.tensor.axis_names import Names, follow

@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 from tensorviz.core.blocks import PIECE
 from tensorviz.core.errors import BadTypeError, BadValueError
 from tensorviz.core.kinds import WORDS, Kind, mask_of, unmask
-from tensorviz.core.sources.adapters import adapt
-from tensorviz.core.sources.source import Source
+from tensorviz.core.sources import Source, adapt
 from tensorviz.core.stats.checks import any_of
 from tensorviz.core.stats.locate import Locations, locate
 from tensorviz.core.tensor.apply import holds

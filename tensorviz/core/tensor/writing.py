@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tensorviz.core.dtypes import check_dtype, plain, plain_dtype
 from tensorviz.core.errors import BadTypeError, BadValueError
-from tensorviz.core.sources.adapters import adapt
+from tensorviz.core.sources import adapt
 
 __all__ = [
     "copy_into",

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorviz.core.dtypes import dtype_named, is_numeric
 from tensorviz.core.errors import MissingRuleError
-from tensorviz.ops.call import Call, Diagnosis, Operand
+from tensorviz.ops import Call, Diagnosis, Operand
 from tensorviz.tracing import model
 from tensorviz.tracing.model.history import Sketch
 from tensorviz.tracing.model.values import ViewRecipe, WriteRecipe
@@ -37,6 +37,7 @@ _ENUMS: dict[str, Any] = {
 _SCALAR_TYPES: list[type] = [bool, int, float, complex, *np.sctypeDict.values()]
 _TYPES = {cls.__name__: cls for cls in _SCALAR_TYPES}
 _LINES_BEFORE, _LINES_AFTER, _MOST_LINES = 2, 1, 2**24
+_SHARED = (model.Location, model.Origin, model.UserCall)
 _PLAIN = (type(None), bool, str)
 
 
@@ -82,7 +83,7 @@ class Encoder:
     def __call__(self, x: object) -> Any:
         if type(x) in _PLAIN or (type(x) is int and abs(x) < 2**63):
             return x
-        if type(x) is model.Location or type(x) is model.Origin:
+        if type(x) in _SHARED:
             return ["ref", self.share(x)]
         return self._encode(x)
 

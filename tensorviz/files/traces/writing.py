@@ -12,8 +12,7 @@ import numpy as np
 from tensorviz.core.sources.text import count_text
 from tensorviz.files.traces.codec import Encoder
 from tensorviz.files.traces.numbers import Chunks
-from tensorviz.ops import registry
-from tensorviz.ops.call import Operand
+from tensorviz.ops import Operand, registry
 from tensorviz.tracing.analysis.broadcasts import suspect_broadcasts
 from tensorviz.tracing.analysis.diagnosis import unexplained
 from tensorviz.tracing.analysis.eviction import SMALL

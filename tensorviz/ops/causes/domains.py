@@ -10,8 +10,6 @@ from tensorviz.ops.causes.arithmetic import FOLLOW_INF, formula
 from tensorviz.ops.causes.evidence import Evidence, explains
 from tensorviz.ops.causes.wording import limits, number
 
-__all__: list[str] = []
-
 # An argument within this many rounding errors of a domain probably belongs inside it.
 _ROUNDING = 64
 

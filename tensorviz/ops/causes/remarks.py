@@ -12,8 +12,6 @@ from tensorviz.ops.causes.arithmetic import described, formula
 from tensorviz.ops.causes.evidence import Evidence, notices
 from tensorviz.ops.causes.wording import count, is_float, limits, number, raise_epsilon
 
-__all__: list[str] = []
-
 # A difference within this many rounding errors of its operands has no reliable digits.
 _ROUNDING = 16
 # No integer dtype holds a power or a shift this high, and Python would take long to work it out.

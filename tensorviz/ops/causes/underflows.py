@@ -14,8 +14,6 @@ from tensorviz.ops.causes.arithmetic import FOLLOW_INF, described, is_zero
 from tensorviz.ops.causes.evidence import Evidence, notices
 from tensorviz.ops.causes.wording import is_float, limits, raise_epsilon
 
-__all__: list[str] = []
-
 _SIGMOID = (
     " If this is a sigmoid, it has saturated to 0: compute from the logits z, where "
     "log(sigmoid(z)) is -logaddexp(0, -z)."

@@ -9,8 +9,6 @@ from tensorviz.ops.rules.numpy.helpers import functions
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
-__all__: list[str] = []
-
 
 def _named(methods: str) -> list[str]:
     return functions(methods, "tensorviz.Tensor")

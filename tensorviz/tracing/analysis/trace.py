@@ -23,17 +23,8 @@ from tensorviz.tracing.analysis.lineage import lineage
 from tensorviz.tracing.analysis.propagation import Propagator
 from tensorviz.tracing.analysis.unhandled import is_excused, unhandled
 from tensorviz.tracing.analysis.walk import follow, walk
-from tensorviz.tracing.model import (
-    KINDS,
-    History,
-    Hop,
-    Origin,
-    OriginKey,
-    OriginMasks,
-    Step,
-    Value,
-    first_marked,
-)
+from tensorviz.tracing.model import KINDS, History, Step, Value, first_marked
+from tensorviz.tracing.model.origin import Hop, Origin, OriginKey, OriginMasks
 from tensorviz.tracing.model.steps import check_index
 
 __all__ = ["Trace"]

@@ -11,33 +11,32 @@ from types import CodeType
 from typing import Any, TypeVar
 
 from tensorviz.tracing.instrument.hooks import HOOKS, Pattern
+from tensorviz.tracing.model import Location
 from tensorviz.tracing.model.lazy_steps import OpInfo
-from tensorviz.tracing.model.location import Location
 
-__all__ = ["Rewriter"]
+__all__ = ["OPERATORS", "Rewriter"]
 
-_ARITHMETIC: dict[type, tuple[str, str]] = {
-    ast.Add: ("add", "iadd"),
-    ast.Sub: ("subtract", "isub"),
-    ast.Mult: ("multiply", "imul"),
-    ast.Div: ("divide", "itruediv"),
-    ast.FloorDiv: ("floor_divide", "ifloordiv"),
-    ast.Mod: ("remainder", "imod"),
-    ast.Pow: ("power", "ipow"),
-    ast.MatMult: ("matmul", "imatmul"),
-    ast.BitAnd: ("bitwise_and", "iand"),
-    ast.BitOr: ("bitwise_or", "ior"),
-    ast.BitXor: ("bitwise_xor", "ixor"),
-    ast.LShift: ("left_shift", "ilshift"),
-    ast.RShift: ("right_shift", "irshift"),
-}
-_COMPARISONS: dict[type, str] = {
-    ast.Lt: "less",
-    ast.LtE: "less_equal",
-    ast.Gt: "greater",
-    ast.GtE: "greater_equal",
-    ast.Eq: "equal",
-    ast.NotEq: "not_equal",
+# Each operator's ufunc, its symbol, and the function of `operator` that applies it in place.
+OPERATORS: dict[type, tuple[str, str, str]] = {
+    ast.Add: ("add", "+", "iadd"),
+    ast.Sub: ("subtract", "-", "isub"),
+    ast.Mult: ("multiply", "*", "imul"),
+    ast.Div: ("divide", "/", "itruediv"),
+    ast.FloorDiv: ("floor_divide", "//", "ifloordiv"),
+    ast.Mod: ("remainder", "%", "imod"),
+    ast.Pow: ("power", "**", "ipow"),
+    ast.MatMult: ("matmul", "@", "imatmul"),
+    ast.BitAnd: ("bitwise_and", "&", "iand"),
+    ast.BitOr: ("bitwise_or", "|", "ior"),
+    ast.BitXor: ("bitwise_xor", "^", "ixor"),
+    ast.LShift: ("left_shift", "<<", "ilshift"),
+    ast.RShift: ("right_shift", ">>", "irshift"),
+    ast.Lt: ("less", "<", ""),
+    ast.LtE: ("less_equal", "<=", ""),
+    ast.Gt: ("greater", ">", ""),
+    ast.GtE: ("greater_equal", ">=", ""),
+    ast.Eq: ("equal", "==", ""),
+    ast.NotEq: ("not_equal", "!=", ""),
 }
 _UNARY: dict[type, str] = {ast.USub: "negative", ast.UAdd: "positive", ast.Invert: "invert"}
 _ATTRIBUTES = ("T", "mT", "real", "imag", "values")
@@ -116,16 +115,16 @@ class Rewriter(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         if _is_constant(node):
             return self.visit_Constant(node)
-        info = self._info(node, _ARITHMETIC[type(node.op)][0])
+        info = self._info(node, OPERATORS[type(node.op)][0])
         begin = self._hook("binary", node, info, self.visit(node.left), self.visit(node.right))
         node.left, node.right = self._pop(node), self._pop(node)
         return self._hook("done", node, begin, node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
-        if len(node.ops) > 1 or type(node.ops[0]) not in _COMPARISONS:
+        if len(node.ops) > 1 or type(node.ops[0]) not in OPERATORS:
             return node
-        info = self._info(node, _COMPARISONS[type(node.ops[0])])
+        info = self._info(node, OPERATORS[type(node.ops[0])][0])
         begin = self._hook("binary", node, info, node.left, *node.comparators)
         node.left, node.comparators = self._pop(node), [self._pop(node)]
         return self._hook("done", node, begin, node)
@@ -200,7 +199,7 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
         target = node.target
-        name, function = _ARITHMETIC[type(node.op)]
+        name, _, function = OPERATORS[type(node.op)]
 
         def updated(current: Any) -> ast.expr:
             begin = self._hook(

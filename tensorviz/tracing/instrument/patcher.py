@@ -13,7 +13,7 @@ from typing import Any
 from tensorviz.tracing.instrument.callees import package_of
 from tensorviz.tracing.instrument.recompile import instrumented_code, nested_in
 from tensorviz.tracing.instrument.type_kinds import FRAMEWORK, FRAMEWORKS, KIND, Kind, attributes
-from tensorviz.tracing.model.location import UserCode
+from tensorviz.tracing.model import UserCode
 
 __all__ = ["Instrumenter"]
 

@@ -10,9 +10,8 @@ from typing import Any
 from weakref import ref
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tensorviz.core.dtypes import is_numeric
+from tensorviz.core.dtypes import Array, is_numeric
 from tensorviz.tracing.model import OPERAND, Alias, History, Layout, Location, Step, Value
 from tensorviz.tracing.model.values import ViewRecipe, WriteRecipe
 from tensorviz.tracing.record.copies import Copier, matches
@@ -20,7 +19,6 @@ from tensorviz.tracing.record.table import ValueTable
 
 __all__ = ["Arrays", "NotNumericError"]
 
-Array = NDArray[Any]
 
 _SMALL = 2**12  # bytes: a larger array is not copied just because a part was read or written
 _LARGEST_SHARE = 1 / 4

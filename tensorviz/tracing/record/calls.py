@@ -1,13 +1,12 @@
 """Begin a call to anything but the user's own traced code: by its rule, or as one opaque step."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from tensorviz.ops import Node, Op, has_rule, identify
 from tensorviz.tracing.instrument.callees import is_lasting
 from tensorviz.tracing.instrument.type_kinds import KIND, TENSORS, Kind, is_stateless
 from tensorviz.tracing.model import Location
-from tensorviz.tracing.record.backend import Finish
+from tensorviz.tracing.record.backend import Arguments, Finish, Keywords
 from tensorviz.tracing.record.numpy_ops import NumpyOps
 from tensorviz.tracing.record.opaque_calls import OpaqueCall
 from tensorviz.tracing.record.recorder import Recorder
@@ -20,8 +19,8 @@ def begin_call(
     location: Location,
     name: str,
     callee: Any,
-    args: tuple[Any, ...],
-    kwargs: Mapping[str, Any],
+    args: Arguments,
+    kwargs: Keywords,
 ) -> Finish | None:
     """Record a call's operands, and give what records its result, unless it is no step."""
     kinds = [KIND[type(x)] for x in args]

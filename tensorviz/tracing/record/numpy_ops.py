@@ -1,7 +1,7 @@
 """Record the NumPy and Python ops that have a rule."""
 
 import cmath
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from tensorviz.ops import meaning
 from tensorviz.tracing.instrument.type_kinds import KIND, TENSORS, Kind, array_in
 from tensorviz.tracing.model import NO_KEYWORDS, OPERAND, Location, Step, Value
 from tensorviz.tracing.model.lazy_steps import VIEWING
-from tensorviz.tracing.record.backend import Finish
+from tensorviz.tracing.record.backend import Arguments, Finish, Keywords
 from tensorviz.tracing.record.floats import is_shared
 from tensorviz.tracing.record.operands import Operands
 from tensorviz.tracing.record.recorder import Recorder
@@ -29,9 +29,7 @@ class NumpyOps:
         self._recorder = recorder
         self._arrays = recorder.arrays
 
-    def begin(
-        self, location: Location, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> Finish:
+    def begin(self, location: Location, name: str, args: Arguments, kwargs: Keywords) -> Finish:
         """Record a call's operands, and give a function that records its result."""
         operands = Operands(self._recorder, location)
         # A random generator's method has the generator before the array that it may write to.
@@ -54,7 +52,7 @@ class NumpyOps:
         return partial(self.finish_assignment, step, array, key)
 
     def begin_consuming(
-        self, location: Location, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+        self, location: Location, name: str, args: Arguments, kwargs: Keywords
     ) -> tuple[Finish, Iterator[Any]]:
         """Begin a call such as `sum(generator)`. Each item is recorded as the op takes it."""
         operands = Operands(self._recorder, location)

@@ -3,7 +3,7 @@
 import cmath
 import sys
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from types import FrameType
 from typing import Any
@@ -18,6 +18,7 @@ from tensorviz.tracing.instrument.type_kinds import (
     is_stateless,
 )
 from tensorviz.tracing.model import OPERAND, Doubt, Location, Step, StepKind, Value
+from tensorviz.tracing.record.backend import Arguments, Keywords
 from tensorviz.tracing.record.dataframes import numbers_of
 from tensorviz.tracing.record.floats import is_shared
 from tensorviz.tracing.record.operands import Operands
@@ -37,8 +38,8 @@ class OpaqueCall:
         recorder: Recorder,
         location: Location,
         name: str,
-        args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
+        args: Arguments,
+        kwargs: Keywords,
         whole: bool = True,
     ) -> None:
         self._recorder = recorder

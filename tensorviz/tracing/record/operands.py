@@ -1,14 +1,14 @@
 """Record a call's arguments, with an `Operand` for each tensor."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from tensorviz.ops import Operand
 from tensorviz.ops.arguments import map_leaves
-from tensorviz.ops.call import Operand
 from tensorviz.tracing.instrument.type_kinds import KIND, Kind, is_stateless
 from tensorviz.tracing.model import OPERAND, Doubt, Location, Step, StepKind, Value
+from tensorviz.tracing.record.backend import Arguments, Keywords
 from tensorviz.tracing.record.recorder import Recorder
 
 __all__ = ["Operands"]
@@ -33,7 +33,7 @@ class Operands:
         self.foreign = False
         self.unseen = False  # one of them holds numbers that we cannot follow
 
-    def step(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Step:
+    def step(self, name: str, args: Arguments, kwargs: Keywords) -> Step:
         """Begin the step of an op whose arguments are already encoded."""
         step = self._recorder.running = Step(self._location, name, args, kwargs, self.inputs)
         if self.foreign or self.unseen:

@@ -4,7 +4,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensorviz.tracing.model.location import Location
+from tensorviz.tracing.model import Location
 from tensorviz.widgets.render.wire import Json
 
 __all__ = ["Excerpt", "Line", "excerpt_of", "split_line"]

@@ -8,12 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorviz.ops import meaning
-from tensorviz.ops.call import Operand
-from tensorviz.tracing.model.history import History
-from tensorviz.tracing.model.location import Location
-from tensorviz.tracing.model.steps import Step
-from tensorviz.tracing.model.values import Value
+from tensorviz.ops import Operand, meaning
+from tensorviz.tracing.instrument.ast_rewriter import OPERATORS
+from tensorviz.tracing.model import History, Location, Step, Value
 from tensorviz.widgets.code.excerpt import split_line
 
 __all__ = ["Notation", "Term", "abridge", "assigned_name", "notation_of"]
@@ -21,28 +18,7 @@ __all__ = ["Notation", "Term", "abridge", "assigned_name", "notation_of"]
 _LONGEST_LABEL = 28
 _LONGEST_PARSED = 2000
 _MOST_VIEWS = 4
-_OPERATORS: dict[type, tuple[str, str]] = {
-    ast.Add: ("add", "+"),
-    ast.Sub: ("subtract", "-"),
-    ast.Mult: ("multiply", "*"),
-    ast.Div: ("divide", "/"),
-    ast.FloorDiv: ("floor_divide", "//"),
-    ast.Mod: ("remainder", "%"),
-    ast.Pow: ("power", "**"),
-    ast.MatMult: ("matmul", "@"),
-    ast.BitAnd: ("bitwise_and", "&"),
-    ast.BitOr: ("bitwise_or", "|"),
-    ast.BitXor: ("bitwise_xor", "^"),
-    ast.LShift: ("left_shift", "<<"),
-    ast.RShift: ("right_shift", ">>"),
-    ast.Lt: ("less", "<"),
-    ast.LtE: ("less_equal", "<="),
-    ast.Gt: ("greater", ">"),
-    ast.GtE: ("greater_equal", ">="),
-    ast.Eq: ("equal", "=="),
-    ast.NotEq: ("not_equal", "!="),
-}
-_SYMBOLS = dict(_OPERATORS.values())
+_SYMBOLS = {name: symbol for name, symbol, _ in OPERATORS.values()}
 _NAMESPACES = {"np", "numpy", "xp", "torch", "th", "F", "nn", "jax", "jnp", "lax", "math", "scipy"}
 _DOTTED = re.compile(r"[\w.]+")
 _ASSIGNMENT = re.compile(r"(?:^|[;:])\s*([\w.]+)\s*=\s*$")
@@ -144,7 +120,7 @@ def _arguments(step: Step, tree: ast.AST) -> list[ast.expr]:
         case ast.AugAssign(ast.Subscript(owner, key)) if step.op == "setitem":
             return [owner, key]
         case ast.BinOp(a, op, b) | ast.AugAssign(a, op, b) | ast.Compare(a, [op], [b]):
-            same = _OPERATORS.get(type(op), "?")[0] == meaning(step.name)
+            same = OPERATORS.get(type(op), "?")[0] == meaning(step.name)
             if not same or step.op.lstrip("_").startswith("rsub"):
                 return []
             if verbatim or all(isinstance(argument, Operand) for argument in step.args[:2]):

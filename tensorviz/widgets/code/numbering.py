@@ -5,7 +5,7 @@ from numbers import Integral
 from tensorviz.core.errors import BadIndexError, BadTypeError
 from tensorviz.core.sources.text import count_text
 from tensorviz.tracing.analysis.trace import Trace
-from tensorviz.tracing.model.steps import Step
+from tensorviz.tracing.model import Step
 
 __all__ = ["check_step", "count_steps", "step_at"]
 

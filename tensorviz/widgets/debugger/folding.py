@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorviz.tracing.model.history import History
+from tensorviz.tracing.model import History
 
 __all__ = ["Folder", "Loop", "Module", "Part", "module_path", "module_text"]
 

@@ -9,9 +9,7 @@ import numpy as np
 from tensorviz.ops.call import Mask
 from tensorviz.tracing.analysis.lineage import lineage
 from tensorviz.tracing.analysis.unhandled import unhandled
-from tensorviz.tracing.model.history import History
-from tensorviz.tracing.model.steps import Step
-from tensorviz.tracing.model.values import Value
+from tensorviz.tracing.model import History, Step, Value
 from tensorviz.widgets.render.wire import Json
 
 __all__ = ["Health", "Level", "tally"]

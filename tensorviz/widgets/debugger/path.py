@@ -5,9 +5,7 @@ from functools import cached_property
 
 from tensorviz.core.indexing import format_index
 from tensorviz.core.sources.text import exact_text
-from tensorviz.tracing.model.origin import Hop, Origin
-from tensorviz.tracing.model.steps import Step
-from tensorviz.tracing.model.values import kind_of
+from tensorviz.tracing.model import Hop, Origin, Step, kind_of
 from tensorviz.widgets.code.notation import abridge
 from tensorviz.widgets.debugger.folding import module_text
 from tensorviz.widgets.render.wire import Json

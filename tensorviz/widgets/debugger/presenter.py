@@ -11,9 +11,8 @@ from tensorviz.core.indexing import format_index, parse_index
 from tensorviz.core.sources.text import count_text
 from tensorviz.ops.call import Index
 from tensorviz.tracing.analysis.trace import Trace
-from tensorviz.tracing.model.origin import Hop, Origin
+from tensorviz.tracing.model import Hop, Origin, Value
 from tensorviz.tracing.model.steps import Step, check_index
-from tensorviz.tracing.model.values import Value
 from tensorviz.widgets.code.notation import abridge
 from tensorviz.widgets.code.numbering import check_step, count_steps, step_at
 from tensorviz.widgets.debugger.folding import module_text
@@ -134,7 +133,7 @@ class DebuggerPresenter(Presenter):
             else ""
         )
         if nonfinite := self.timeline["nonfinite"]:
-            aside = f"Other tensors with some are still alive at the end: see step {nonfinite['first']}."
+            aside = f"Others are still alive at the end: see step {nonfinite['first']}."
         return stop or [Statement(self.trace.verdict, "", aside)]
 
     def text(self) -> str:
@@ -307,8 +306,8 @@ class DebuggerPresenter(Presenter):
         """Start an inspector on one of the step's tensors, and give its state."""
         if self.scene is None:
             raise BadValueError("There is no step, and so no tensor to inspect.")
-        value, outlined = self.scene.tensors[slot], self.scene.outlines().get(slot, [])
-        selected = outlined[0] if len(outlined) == 1 else None
+        value, marked = self.scene.tensors[slot], self.scene.outlines().get(slot, [])
+        selected = marked[0] if len(marked) == 1 else None
         inspector = InspectorPresenter(
             numbers_of(value), name=self.scene.labels[slot], selected=selected
         )

@@ -5,7 +5,7 @@ from collections.abc import Container
 
 from tensorviz.core.sources.text import count_text
 from tensorviz.tracing.analysis.trace import Trace
-from tensorviz.tracing.model.steps import Step
+from tensorviz.tracing.model import Step
 from tensorviz.widgets.code.notation import abridge, notation_of
 from tensorviz.widgets.debugger.folding import module_path, module_text
 from tensorviz.widgets.debugger.health import Health, Level, tally

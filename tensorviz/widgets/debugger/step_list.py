@@ -6,7 +6,7 @@ from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
-from tensorviz.tracing.model.history import History
+from tensorviz.tracing.model import History
 from tensorviz.widgets.debugger.folding import Folder, Loop, Module, Part
 
 __all__ = ["Row", "StepList"]

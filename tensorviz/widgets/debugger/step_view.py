@@ -13,9 +13,7 @@ from tensorviz.core.errors import NotKeptError
 from tensorviz.core.sources.text import short_text
 from tensorviz.ops.call import Index, Indices, Relation
 from tensorviz.tracing.analysis.broadcasts import accidental_broadcast
-from tensorviz.tracing.model import History, StepKind
-from tensorviz.tracing.model.steps import Step
-from tensorviz.tracing.model.values import KINDS, Value, first_marked
+from tensorviz.tracing.model import KINDS, History, Step, StepKind, Value, first_marked
 from tensorviz.widgets.code.excerpt import excerpt_of
 from tensorviz.widgets.code.notation import notation_of
 from tensorviz.widgets.debugger.folding import module_text

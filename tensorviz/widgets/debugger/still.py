@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
 from tensorviz.core.sources.text import count_text, shape_text
-from tensorviz.tracing.model.origin import Origin
+from tensorviz.tracing.model import Origin
 from tensorviz.widgets.debugger.health import Level
 from tensorviz.widgets.debugger.step_view import Pane, StepView
 from tensorviz.widgets.debugger.verdict import Note, Statement

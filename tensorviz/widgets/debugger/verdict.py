@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tensorviz.tracing.analysis.broadcasts import suspect_broadcasts
 from tensorviz.tracing.analysis.trace import Trace
-from tensorviz.tracing.model.origin import Origin
+from tensorviz.tracing.model import Origin
 from tensorviz.widgets.code.notation import abridge
 
 __all__ = ["Note", "Statement", "notes_of", "origin_statements", "stop_statement"]

@@ -7,8 +7,7 @@ from math import prod
 
 from tensorviz.ops.families import Movement, Shape
 from tensorviz.ops.wiring import Part
-from tensorviz.tracing.model.history import History
-from tensorviz.tracing.model.values import Value
+from tensorviz.tracing.model import History, Value
 
 __all__ = ["axis_colours", "inherited_colours", "lane_colours", "moved", "position_colours"]
 

@@ -13,7 +13,7 @@ import numpy as np
 from tensorviz.core.sources.text import count_text
 from tensorviz.ops.arguments import loaded
 from tensorviz.ops.families import Contraction, Shape
-from tensorviz.tracing.model.steps import Step
+from tensorviz.tracing.model import Step
 from tensorviz.widgets.explainer.layout import Staging, alignment, operand_shapes
 from tensorviz.widgets.explainer.panel import Panel
 from tensorviz.widgets.explainer.scene import Scene

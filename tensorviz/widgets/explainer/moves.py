@@ -4,7 +4,7 @@ from math import prod
 
 from tensorviz.core.sources.text import count_text
 from tensorviz.ops.families import Assignment, Indexing, Movement, Reshape, Shape, Transpose
-from tensorviz.tracing.model.values import Value
+from tensorviz.tracing.model import Value
 from tensorviz.widgets.explainer.colours import axis_colours
 from tensorviz.widgets.explainer.panel import Panel
 from tensorviz.widgets.explainer.scene import Scene

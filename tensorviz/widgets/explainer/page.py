@@ -9,8 +9,7 @@ from tensorviz.core.errors import BadIndexError
 from tensorviz.ops.call import Indices
 from tensorviz.tracing.analysis.broadcasts import accidental_broadcast
 from tensorviz.tracing.analysis.diagnosis import diagnose
-from tensorviz.tracing.model import StepKind
-from tensorviz.tracing.model.steps import Step
+from tensorviz.tracing.model import Step, StepKind
 from tensorviz.tracing.model.values import worst
 from tensorviz.widgets.code.excerpt import excerpt_of
 from tensorviz.widgets.explainer.layout import Staging, stage

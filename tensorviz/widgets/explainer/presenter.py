@@ -11,9 +11,8 @@ from tensorviz.ops import meaning
 from tensorviz.ops.call import Index
 from tensorviz.tracing.analysis.broadcasts import suspect_broadcasts
 from tensorviz.tracing.analysis.trace import Trace
-from tensorviz.tracing.model.history import History
+from tensorviz.tracing.model import History, Value
 from tensorviz.tracing.model.steps import Step, check_index
-from tensorviz.tracing.model.values import Value
 from tensorviz.widgets.code.numbering import check_step, count_steps, step_at
 from tensorviz.widgets.explainer.page import Page
 from tensorviz.widgets.explainer.panel import flatten, unflatten

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 
 from tensorviz.core.progress import BACKGROUND, listening
+from tensorviz.core.sources import Source, SparseSource
 from tensorviz.core.sources.device import DeviceSource
-from tensorviz.core.sources.source import Source
-from tensorviz.core.sources.sparse import SparseSource
 from tensorviz.widgets.host.interrupts import set_on_interrupt
 
 __all__ = ["Job", "can_wait", "for_a_widget"]

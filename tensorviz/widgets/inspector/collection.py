@@ -10,8 +10,7 @@ import numpy as np
 from tensorviz.core.errors import BadTypeError, TensorvizError
 from tensorviz.core.kinds import WORDS, Kind
 from tensorviz.core.progress import each
-from tensorviz.core.sources.adapters import adapt, is_tensor
-from tensorviz.core.sources.source import Source
+from tensorviz.core.sources import Source, adapt, is_tensor
 from tensorviz.core.sources.text import bytes_text, count_text, shape_text
 from tensorviz.core.sources.tree import leaves
 from tensorviz.core.stats.colour import histogram

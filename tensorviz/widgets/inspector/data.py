@@ -12,8 +12,7 @@ import numpy as np
 from tensorviz.core.dtypes import Array
 from tensorviz.core.indexing import Index, format_index
 from tensorviz.core.kinds import WORDS, Kind
-from tensorviz.core.sources.adapters import adapt
-from tensorviz.core.sources.source import Source
+from tensorviz.core.sources import Source, adapt
 from tensorviz.core.sources.text import (
     bytes_text,
     count_text,

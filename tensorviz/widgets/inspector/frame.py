@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tensorviz.core.indexing import Index, as_slice
 from tensorviz.core.kinds import FLAGS, NONZERO, ZERO
-from tensorviz.core.sources.source import Source
+from tensorviz.core.sources import Source
 from tensorviz.core.sources.text import short_text
 from tensorviz.core.stats.colour import ColourRange
 from tensorviz.core.stats.tiles import Tile, tile

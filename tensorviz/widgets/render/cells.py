@@ -21,7 +21,7 @@ from tensorviz.core.kinds import (
     flags_of,
     unmask,
 )
-from tensorviz.core.sources.source import Source
+from tensorviz.core.sources import Source
 from tensorviz.core.sources.text import exact_texts, short_text, slice_texts
 from tensorviz.core.stats.colour import ColourRange, colour_range
 from tensorviz.widgets.render.wire import Json

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorviz.core.sources.adapters import adapt
+from tensorviz.core.sources import adapt
 from tensorviz.widgets.render.cells import Cells, cells_of
 from tensorviz.widgets.render.wire import Json
 

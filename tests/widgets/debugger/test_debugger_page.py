@@ -102,7 +102,7 @@ def test_any_element_is_followed_back(debug):
 
 def test_origins_the_suspect_and_the_path_filter(debug):
     _, page = debug(traced(traces.two_faults))
-    expect(page.locator(".tv-dbg-origin")).to_contain_text(["affects 3", "spoils 1"])
+    expect(page.locator(".tv-dbg-origin")).to_contain_text(["affects 3", "affects 1"])
     page.locator(".tv-dbg-origin").last.click()
     expect(page.locator(MARK)).to_have_text("np.arccos(x / 3)")
     page.get_by_role("button", name="only the NaN's path").click()

@@ -5,6 +5,7 @@ import pytest
 
 import tensorviz as tv
 from tensorviz.widgets.explainer.presenter import ExplainerPresenter
+from tensorviz.widgets.explainer.provenance import Provenance
 from tensorviz.widgets.render.figures import to_png
 from tests.widgets.explainer.teaching import BIAS, A, B, dense, said, scene_of, traced, words
 
@@ -186,3 +187,13 @@ def test_a_step_with_very_many_operands():
         == "out[99, 2] = rows[99][2] = 299"
     )
     assert len(lesson.figure().axes[0].images) == 7
+
+
+def test_axis_names_follow_as_they_do_for_a_tensor():
+    def add(x, y):
+        return x + y
+
+    x, y = tv.Tensor.ones((2, 3), names=("a", "b")), tv.Tensor.ones((2, 3), names=("c", "b"))
+    trace = tv.trace(add, x.array, y.array)
+    provenance = Provenance(trace.steps, {"x": x.names, "y": y.names})
+    assert provenance.names(trace.steps[0].outputs[0]) == (x + y).names == (None, "b")

@@ -55,12 +55,14 @@ def test_every_rank_draws_in_matplotlib(shape):
 
 def test_a_saved_page_works_with_no_kernel_or_network(open_page, tmp_path, monkeypatch):
     read = bundle._read
-    monkeypatch.setattr(bundle, "_read", lambda name: DEMO if name == "demo.js" else read(name))
+    monkeypatch.setattr(
+        bundle, "_read", lambda name: DEMO if name == "render/demo.js" else read(name)
+    )
     x = np.arange(2 * 2 * 3 * 40.0).reshape(2, 2, 3, 40) + 0.1
     x[1, 0, 2, 30] = np.nan
     state = {"grid": grid_of(x, around=(0, 0, 0, 30)).payload(), "title": HOSTILE}
     file = tmp_path / "page.html"
-    file.write_text(bundle.standalone_page("demo.js", state, HOSTILE), "utf-8")
+    file.write_text(bundle.standalone_page("render/demo.js", state, HOSTILE), "utf-8")
 
     page = open_page(offline=True)
     page.goto(file.as_uri())

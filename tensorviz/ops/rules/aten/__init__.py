@@ -16,17 +16,3 @@ from tensorviz.ops.rules.aten import (
     shaping,
     windows,
 )
-
-__all__ = [
-    "attention",
-    "causes",
-    "indexing",
-    "linalg",
-    "losses",
-    "norms",
-    "pointwise",
-    "products",
-    "reductions",
-    "shaping",
-    "windows",
-]

@@ -3,14 +3,11 @@
 import numpy as np
 
 from tensorviz.core.sources.text import count_text
-from tensorviz.ops.call import Diagnosis, Operand
+from tensorviz.ops import Diagnosis, Operand, Site
 from tensorviz.ops.causes.arithmetic import FOLLOW_INF
 from tensorviz.ops.causes.evidence import CAUSES, Evidence, Scalar, explains
 from tensorviz.ops.causes.wording import largest, limits, number, place, widen
 from tensorviz.ops.rules.aten.attention import mask_and_causality
-from tensorviz.ops.site import Site
-
-__all__: list[str] = []
 
 _OPEN_THE_ROW = "Leave one position of every row open, or mask with a large finite number."
 

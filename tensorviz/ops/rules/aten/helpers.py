@@ -3,10 +3,8 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from tensorviz.ops.call import Operand
+from tensorviz.ops import Operand, Site, Wiring
 from tensorviz.ops.families import Composed, Family, Labelled, Reshape, Shape
-from tensorviz.ops.site import Site
-from tensorviz.ops.wiring import Wiring
 
 __all__ = ["aten", "gradient_asked", "labelled", "name_of", "numbers"]
 

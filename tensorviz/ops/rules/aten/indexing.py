@@ -5,23 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.families import (
-    Assignment,
-    Composed,
-    Elementwise,
-    Family,
-    Indexing,
-    Reshape,
-    Reversed,
-    Scatter,
-)
-from tensorviz.ops.registry import rule
+from tensorviz.ops import Site, Wiring, rule
+from tensorviz.ops.families import Composed, Elementwise, Family, Reshape, Reversed, Scatter
+from tensorviz.ops.families.indexing import Assignment, Indexing
 from tensorviz.ops.rules.aten.helpers import aten
 from tensorviz.ops.rules.aten.moves import gather, moved
-from tensorviz.ops.site import Site
-from tensorviz.ops.wiring import Wiring
-
-__all__: list[str] = []
 
 _MAXIMUM = 2  # among the modes of an embedding bag
 

@@ -4,14 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.call import Operand
+from tensorviz.ops import Operand, Site, Wiring, rule
 from tensorviz.ops.families import Masked
-from tensorviz.ops.registry import rule
 from tensorviz.ops.rules.aten.helpers import Slot, labelled
-from tensorviz.ops.site import Site
-from tensorviz.ops.wiring import Wiring
-
-__all__: list[str] = []
 
 
 @rule("aten.linalg_inv_ex", "aten.linalg_pinv", meaning="inv")

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tensorviz.ops import Site, Wiring
 from tensorviz.ops.arguments import map_leaves
 from tensorviz.ops.call import Indices, Operand
 from tensorviz.ops.rules.aten.helpers import name_of
-from tensorviz.ops.site import Site
-from tensorviz.ops.wiring import Wiring
 
 __all__ = ["MOVES", "gather", "moved"]
 

@@ -3,13 +3,9 @@
 from math import prod
 from typing import Any
 
+from tensorviz.ops import Site, Wiring, rule
 from tensorviz.ops.families import Lanes
-from tensorviz.ops.registry import rule
 from tensorviz.ops.rules.aten.helpers import Slot, gradient_asked, labelled
-from tensorviz.ops.site import Site
-from tensorviz.ops.wiring import Wiring
-
-__all__: list[str] = []
 
 
 def _by_channel(site: Site, x: Any) -> tuple[list[Any], list[Any]]:

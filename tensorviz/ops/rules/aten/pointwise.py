@@ -4,14 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.call import Operand
+from tensorviz.ops import Operand, Site, Wiring, rule
 from tensorviz.ops.families import Composed, Elementwise, Everything, Reduction
-from tensorviz.ops.registry import rule
 from tensorviz.ops.rules.aten.helpers import aten, labelled, name_of, numbers
-from tensorviz.ops.site import Site
-from tensorviz.ops.wiring import Wiring
-
-__all__: list[str] = []
 
 _MEANINGS = {
     "sub": "subtract",

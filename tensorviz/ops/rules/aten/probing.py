@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorviz.core.errors import MissingRuleError
+from tensorviz.ops import Unsure
 from tensorviz.ops.call import Mask
 from tensorviz.ops.families import Family, Shape
-from tensorviz.ops.site import Unsure
 
 __all__ = ["Probed", "aten_op"]
 

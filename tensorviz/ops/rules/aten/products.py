@@ -4,22 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.families import (
-    Composed,
-    Contraction,
-    Everything,
-    Indexing,
-    Labelled,
-    Reduction,
-    Reversed,
-    Shape,
-)
-from tensorviz.ops.registry import rule
+from tensorviz.ops import Site, Wiring, rule
+from tensorviz.ops.families import Composed, Contraction, Indexing, Reduction, Reversed, Shape
+from tensorviz.ops.families.labelled import Everything, Labelled
 from tensorviz.ops.rules.aten.helpers import aten, labelled, name_of
-from tensorviz.ops.site import Site
-from tensorviz.ops.wiring import Wiring
-
-__all__: list[str] = []
 
 _SPECS = {"addbmm": "bik,bkj->ij", "addr": "i,j->ij"}
 

@@ -4,15 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.call import Operand
+from tensorviz.ops import Operand, Site, Wiring, rule
 from tensorviz.ops.families import Everything, Lanes, Masked, Movement, Reduction, Scan
-from tensorviz.ops.registry import rule
 from tensorviz.ops.rules.aten.helpers import aten, name_of
 from tensorviz.ops.rules.aten.moves import gather
-from tensorviz.ops.site import Site
-from tensorviz.ops.wiring import Wiring
-
-__all__: list[str] = []
 
 _MEANINGS = {"amax": "max", "amin": "min", "var_mean": "var", "std_mean": "std", "aminmax": "max"}
 _PLAIN = "sum mean prod max min var std median logsumexp all any argmax argmin count_nonzero"

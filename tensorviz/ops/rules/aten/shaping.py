@@ -2,14 +2,10 @@
 
 from typing import Any
 
+from tensorviz.ops import Site, Unsure, Wiring, rule
 from tensorviz.ops.families import Assignment, Indexing, Movement, Reshape, Reversed, Transpose
-from tensorviz.ops.registry import rule
 from tensorviz.ops.rules.aten.helpers import aten, labelled, name_of
 from tensorviz.ops.rules.aten.moves import MOVES, moved
-from tensorviz.ops.site import Site, Unsure
-from tensorviz.ops.wiring import Wiring
-
-__all__: list[str] = []
 
 _MOVES = """
     stack flip roll rot90 tril triu diagonal diagonal_copy diag_embed diagonal_backward unfold

@@ -5,23 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.families import (
-    Composed,
-    Family,
-    Labelled,
-    Reshape,
-    Reversed,
-    Shape,
-    Spans,
-    Windows,
-)
-from tensorviz.ops.registry import rule
+from tensorviz.ops import Site, Unsure, Wiring, rule
+from tensorviz.ops.families import Family, Labelled, Reshape, Shape, Spans, Windows
+from tensorviz.ops.families.combining import Composed, Reversed
 from tensorviz.ops.rules.aten.helpers import aten, gradient_asked, labelled, name_of
 from tensorviz.ops.rules.aten.probing import Probed, aten_op
-from tensorviz.ops.site import Site, Unsure
-from tensorviz.ops.wiring import Wiring
-
-__all__: list[str] = []
 
 _FARTHEST = 1e4  # in half-widths of the image
 _SMOOTH = (

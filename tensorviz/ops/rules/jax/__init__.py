@@ -4,5 +4,3 @@ A rule gets the primitive's operands and parameters. None of them imports JAX.
 """
 
 from tensorviz.ops.rules.jax import causes, indexing, lanes, linalg, pointwise, shaping, windows
-
-__all__ = ["causes", "indexing", "lanes", "linalg", "pointwise", "shaping", "windows"]

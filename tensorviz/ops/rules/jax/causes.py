@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from tensorviz.ops.call import Diagnosis
+from tensorviz.ops import Diagnosis
 from tensorviz.ops.causes import Evidence, explains, number
 from tensorviz.ops.causes.wording import place
-
-__all__: list[str] = []
 
 
 @explains("getitem")

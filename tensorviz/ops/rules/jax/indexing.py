@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorviz.ops import Site, Wiring
 from tensorviz.ops.families import Assignment, Indexing, Scatter, Shape
 from tensorviz.ops.rules.decorators import primitive
-from tensorviz.ops.site import Site
-from tensorviz.ops.wiring import Wiring
 
 __all__ = ["fitted_box"]
 

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tensorviz.ops import Site, Unsure, Wiring
 from tensorviz.ops.families import Contraction, Lanes, Reduction, Scan
 from tensorviz.ops.rules.decorators import primitive
-from tensorviz.ops.site import Site, Unsure
-from tensorviz.ops.wiring import Wiring
 
 __all__ = ["plain_reduction"]
 

@@ -4,12 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from tensorviz.ops import Site, Wiring
 from tensorviz.ops.families import Composed, Contraction, Labelled, Masked, Scan, Shape
 from tensorviz.ops.rules.decorators import primitive
-from tensorviz.ops.site import Site
-from tensorviz.ops.wiring import Wiring
-
-__all__: list[str] = []
 
 
 def _per_matrix(site: Site, *operands: Any, rank: int = 2) -> Labelled:

@@ -4,12 +4,9 @@ import cmath
 from collections.abc import Sequence
 from typing import Any
 
-from tensorviz.ops.call import Call, Operand
-from tensorviz.ops.dependencies import relate
+from tensorviz.ops import Call, Operand, Site, Unsure, Wiring, relate
 from tensorviz.ops.families import Composed, Elementwise, Family, Masked
 from tensorviz.ops.rules.decorators import primitive
-from tensorviz.ops.site import Site, Unsure
-from tensorviz.ops.wiring import Wiring
 
 __all__ = ["Test"]
 

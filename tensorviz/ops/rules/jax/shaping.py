@@ -5,12 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tensorviz.ops import Site, Wiring
 from tensorviz.ops.families import Composed, Indexing, Labelled, Reshape, Transpose
 from tensorviz.ops.rules.decorators import primitive
-from tensorviz.ops.site import Site
-from tensorviz.ops.wiring import Wiring
-
-__all__: list[str] = []
 
 Axes = Sequence[int]
 

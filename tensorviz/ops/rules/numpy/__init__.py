@@ -15,19 +15,3 @@ from tensorviz.ops.rules.numpy import (
     shaping,
     ufuncs,
 )
-
-__all__ = [
-    "creating",
-    "indexing",
-    "linalg",
-    "ordering",
-    "padding",
-    "pointwise",
-    "products",
-    "python",
-    "random",
-    "reductions",
-    "series",
-    "shaping",
-    "ufuncs",
-]

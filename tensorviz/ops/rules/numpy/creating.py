@@ -10,8 +10,6 @@ from tensorviz.ops.rules.numpy.helpers import both, functions, methods
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
-__all__: list[str] = []
-
 
 @rule(*functions("zeros ones zeros_like ones_like eye identity tri indices"))
 @rule(*functions("hanning hamming blackman bartlett shape size ndim"))

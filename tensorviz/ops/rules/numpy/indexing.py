@@ -10,8 +10,6 @@ from tensorviz.ops.rules.numpy.helpers import both, flattened, function_of, func
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
-__all__: list[str] = []
-
 
 @rule("numpy.getitem")
 def _getitem(site: Site, x: Any, key: Any) -> Wiring:

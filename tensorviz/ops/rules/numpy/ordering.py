@@ -12,8 +12,6 @@ from tensorviz.ops.rules.numpy.helpers import both, flattened, functions
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
-__all__: list[str] = []
-
 
 @rule(*both("sort"), reads=True)
 def _sort(site: Site, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Wiring:

@@ -9,8 +9,6 @@ from tensorviz.ops.registry import rule
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
-__all__: list[str] = []
-
 _STATISTICS = ("maximum", "minimum", "mean", "median")
 
 

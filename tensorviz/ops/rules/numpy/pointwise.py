@@ -13,8 +13,6 @@ from tensorviz.ops.rules.numpy.ufuncs import apply
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
-__all__: list[str] = []
-
 _SCALAR_TYPES = " ".join(
     name for name, kind in vars(np).items() if isinstance(kind, type) and kind in np.ScalarType
 )

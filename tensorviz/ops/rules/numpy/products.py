@@ -6,22 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.families import (
-    Composed,
-    Contraction,
-    Elementwise,
-    Family,
-    Indexing,
-    Movement,
-    Reduction,
-    Reshape,
-)
+from tensorviz.ops.families import Composed, Contraction, Elementwise, Family, Indexing, Reduction
+from tensorviz.ops.families.movement import Movement, Reshape
 from tensorviz.ops.registry import rule
 from tensorviz.ops.rules.numpy.helpers import both
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
-
-__all__: list[str] = []
 
 _SPECS = {"numpy.matvec": "...ik,...k->...i", "numpy.vecmat": "...k,...kj->...j"}
 

@@ -11,8 +11,6 @@ from tensorviz.ops.rules.numpy.helpers import functions, name_of
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
-__all__: list[str] = []
-
 _OWNERS = ("numpy.random", "numpy.random.Generator", "numpy.random.RandomState")
 
 

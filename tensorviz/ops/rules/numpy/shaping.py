@@ -15,8 +15,6 @@ from tensorviz.ops.rules.numpy.helpers import both, function_of, functions, meth
 from tensorviz.ops.site import Site
 from tensorviz.ops.wiring import Wiring
 
-__all__: list[str] = []
-
 # Trying every order of the axes stops being quick above this rank.
 _MAX_GUESSED_RANK = 5
 

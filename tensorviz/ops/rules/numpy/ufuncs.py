@@ -11,14 +11,7 @@ import numpy as np
 
 from tensorviz.core.errors import NotKeptError
 from tensorviz.ops.call import Mask, Operand
-from tensorviz.ops.families import (
-    Composed,
-    Contraction,
-    Elementwise,
-    Scan,
-    Scatter,
-    Spans,
-)
+from tensorviz.ops.families import Composed, Contraction, Elementwise, Scan, Scatter, Spans
 from tensorviz.ops.families.base import axes_of
 from tensorviz.ops.registry import meaning, rule
 from tensorviz.ops.rules.numpy.helpers import name_of

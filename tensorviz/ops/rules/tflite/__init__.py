@@ -4,5 +4,3 @@ A rule gets a node's inputs, with `None` for one that is left out, and its optio
 """
 
 from tensorviz.ops.rules.tflite import causes, computing, moving
-
-__all__ = ["causes", "computing", "moving"]

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from tensorviz.ops.call import Diagnosis
+from tensorviz.ops import Diagnosis, meaning, registered
 from tensorviz.ops.causes import Evidence, notices, number
-from tensorviz.ops.registry import meaning, registered
 from tensorviz.ops.rules.tflite import (
     computing,  # noqa: F401 (for their meanings)
     moving,  # noqa: F401 (for their meanings)

@@ -6,23 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.families import (
-    Composed,
-    Contraction,
-    Elementwise,
-    Family,
-    Lanes,
-    Reduction,
-    Reshape,
-    Spans,
-    Transpose,
-    Windows,
-)
+from tensorviz.ops import Site, Unsure, Wiring
+from tensorviz.ops.families import Composed, Contraction, Elementwise, Family, Windows
+from tensorviz.ops.families.lanes import Lanes, Reduction, Spans
+from tensorviz.ops.families.movement import Reshape, Transpose
 from tensorviz.ops.rules.decorators import builtin
-from tensorviz.ops.site import Site, Unsure
-from tensorviz.ops.wiring import Wiring
-
-__all__: list[str] = []
 
 _VALID = 1  # The other padding is SAME.
 _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)

@@ -4,13 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from tensorviz.ops import Site, Wiring
 from tensorviz.ops.families import Assignment, Indexing, Reshape, Transpose
 from tensorviz.ops.rules.decorators import builtin
 from tensorviz.ops.rules.jax.indexing import fitted_box
-from tensorviz.ops.site import Site
-from tensorviz.ops.wiring import Wiring
-
-__all__: list[str] = []
 
 
 def _numbers(site: Site, argument: Any) -> list[int]:

@@ -6,7 +6,7 @@ arrays. Recording there needs no tracers, so Python can still branch on values.
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -27,7 +27,7 @@ from tensorviz.tracing.backends.jax.subjaxprs import opens
 from tensorviz.tracing.instrument.callees import name_of, unbind
 from tensorviz.tracing.instrument.type_kinds import KIND, Kind
 from tensorviz.tracing.model import Doubt, Location, Step, StepKind, Value
-from tensorviz.tracing.record.backend import Backend, Finish
+from tensorviz.tracing.record.backend import Arguments, Backend, Finish, Keywords
 from tensorviz.tracing.record.calls import begin_call
 from tensorviz.tracing.record.recorder import ACTIVE, Recorder
 
@@ -122,11 +122,7 @@ class JaxBackend(Backend):
         return self._arrays.value(tensor, location) if type(tensor) is ARRAY else None
 
     def begin(
-        self,
-        location: Location,
-        op: str | Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
+        self, location: Location, op: Any, args: Arguments, kwargs: Keywords
     ) -> Finish | None:
         if self._busy:
             return None
@@ -167,7 +163,7 @@ class JaxBackend(Backend):
         return results
 
     def _begin_call(
-        self, location: Location, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+        self, location: Location, function: Any, args: Arguments, kwargs: Keywords
     ) -> Finish | None:
         """Handle the calls that move numbers into or out of JAX without any primitive."""
         callee, bound, preset = unbind(function)
@@ -221,12 +217,7 @@ class JaxBackend(Backend):
         self._primitives.finish(step, (result,))
 
     def _leave(
-        self,
-        location: Location,
-        name: str,
-        callee: Any,
-        args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
+        self, location: Location, name: str, callee: Any, args: Arguments, kwargs: Keywords
     ) -> Finish | None:
         """Begin a call that takes an array's numbers out of JAX, as `float` and NumPy do."""
         return (

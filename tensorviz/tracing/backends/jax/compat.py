@@ -5,7 +5,7 @@ Each link leads to the code in JAX that defines the name.
 
 import jax
 
-from tensorviz.tracing.record.private_names import PrivateNames
+from tensorviz.tracing.record.backend import PrivateNames
 
 _need = PrivateNames("jax", tested="0.10 to 0.12")
 if jax.__version_info__ < (0, 10):

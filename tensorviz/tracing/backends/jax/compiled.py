@@ -22,8 +22,7 @@ from tensorviz.tracing.backends.jax.interpreter import Interpreter
 from tensorviz.tracing.backends.jax.primitives import Primitives
 from tensorviz.tracing.backends.jax.source_info import SourceInfo, SourceInfos
 from tensorviz.tracing.backends.jax.subjaxprs import OPENED
-from tensorviz.tracing.model import Doubt, Step, StepKind
-from tensorviz.tracing.model.values import KINDS, Value
+from tensorviz.tracing.model import KINDS, Doubt, Step, StepKind, Value
 from tensorviz.tracing.record.copies import matches
 from tensorviz.tracing.record.recorder import Recorder
 

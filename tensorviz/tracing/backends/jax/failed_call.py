@@ -1,6 +1,5 @@
 """A call to JAX that may fail on its shapes before it gets as far as any primitive."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from jax.core import Tracer
@@ -8,6 +7,7 @@ from jax.core import Tracer
 from tensorviz.ops.arguments import map_leaves
 from tensorviz.tracing.instrument.callees import name_of, unbind
 from tensorviz.tracing.model import OPERAND, Location, Step, Value
+from tensorviz.tracing.record.backend import Arguments, Keywords
 from tensorviz.tracing.record.operands import Operands
 from tensorviz.tracing.record.recorder import Recorder
 
@@ -15,11 +15,7 @@ __all__ = ["failed_call"]
 
 
 def failed_call(
-    recorder: Recorder,
-    location: Location,
-    op: Any,
-    args: tuple[Any, ...],
-    kwargs: Mapping[str, Any],
+    recorder: Recorder, location: Location, op: Any, args: Arguments, kwargs: Keywords
 ) -> Step:
     """Make the step of a call that raised. Nearly all succeed, so this is not done beforehand."""
     callee, bound, preset = unbind(op)

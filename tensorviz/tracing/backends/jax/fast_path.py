@@ -6,10 +6,10 @@ Reaching the evaluator costs a trip through `jit`'s Python, which is most of suc
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tensorviz.ops.call import Operand
+from tensorviz.ops import Operand
 from tensorviz.tracing.backends.jax.arrays import JaxArrays
 from tensorviz.tracing.backends.jax.compat import ARRAY
-from tensorviz.tracing.model.location import Location
+from tensorviz.tracing.model import Location
 from tensorviz.tracing.record.recorder import Recorder
 
 __all__ = ["Shortcut", "Shortcuts"]

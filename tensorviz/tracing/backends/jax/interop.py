@@ -13,10 +13,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tensorviz.core.dtypes import Array
 from tensorviz.core.stats.checks import peak
-from tensorviz.ops.call import Operand
+from tensorviz.ops import Operand
 from tensorviz.tracing.instrument.callees import package_of
 from tensorviz.tracing.instrument.type_kinds import FRAMEWORK, KIND, Kind, array_in, contents
 from tensorviz.tracing.model import Location, Step, StepKind, Value
@@ -27,7 +27,6 @@ from tensorviz.tracing.record.recorder import Recorder
 
 __all__ = ["JaxInterop", "is_jax"]
 
-Array = NDArray[Any]
 
 _MOST_OFFERS = 64
 _DEEPEST = 3

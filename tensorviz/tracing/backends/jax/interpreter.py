@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, Literal
 
-from tensorviz.ops.call import Operand
+from tensorviz.ops import Operand
 from tensorviz.tracing.backends.jax.arrays import JaxArrays
 from tensorviz.tracing.backends.jax.compat import ARRAY
 from tensorviz.tracing.backends.jax.primitives import Primitives

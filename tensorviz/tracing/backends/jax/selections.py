@@ -9,8 +9,7 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from tensorviz.ops import Wiring
-from tensorviz.ops.call import Operand
+from tensorviz.ops import Operand, Wiring
 from tensorviz.ops.causes.frameworks import FILLING
 from tensorviz.ops.rules.jax.pointwise import Test
 from tensorviz.tracing.backends.jax.comparisons import NanComparisons

@@ -22,19 +22,17 @@ from tensorviz.tracing.instrument.type_kinds import (
     array_in,
     is_container,
 )
+from tensorviz.tracing.model import NO_KEYWORDS, Location
 from tensorviz.tracing.model.lazy_steps import OpInfo
-from tensorviz.tracing.model.location import Location
-from tensorviz.tracing.model.steps import NO_KEYWORDS
-from tensorviz.tracing.record.backend import Finish
+from tensorviz.tracing.record.backend import Arguments, Finish
 from tensorviz.tracing.record.calls import begin_call
 from tensorviz.tracing.record.dataframes import indexed_by
 from tensorviz.tracing.record.opaque_calls import OpaqueCall
 from tensorviz.tracing.record.operands import Operands
 from tensorviz.tracing.record.recorder import Recorder
 
-__all__ = ["Arguments", "Dispatcher"]
+__all__ = ["Dispatcher"]
 
-Arguments = tuple[Any, ...]
 
 FLOAT, FRAMEWORK, OTHER = Kind.FLOAT, Kind.FRAMEWORK, Kind.OTHER
 _INERT = frozenset({Kind.PLAIN, Kind.SEQUENCE, Kind.MAPPING})

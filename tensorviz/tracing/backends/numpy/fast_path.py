@@ -14,11 +14,11 @@ from numpy import ndarray
 from numpy.typing import NDArray
 
 from tensorviz.ops import has_rule, meaning
-from tensorviz.tracing.backends.numpy.dispatcher import Arguments, Dispatcher
+from tensorviz.tracing.backends.numpy.dispatcher import Dispatcher
+from tensorviz.tracing.model import Location, Value
 from tensorviz.tracing.model.lazy_steps import VIEWING, LazyOp, OpInfo, step_of
-from tensorviz.tracing.model.location import Location
-from tensorviz.tracing.model.values import Value
 from tensorviz.tracing.record.arrays import NotNumericError
+from tensorviz.tracing.record.backend import Arguments
 from tensorviz.tracing.record.floats import is_shared
 from tensorviz.tracing.record.recorder import Recorder
 

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from tensorviz.tracing.instrument.hooks import Pattern
 from tensorviz.tracing.instrument.type_kinds import KIND, TENSORS, array_in
-from tensorviz.tracing.model.location import Location
-from tensorviz.tracing.model.steps import NO_KEYWORDS
+from tensorviz.tracing.model import NO_KEYWORDS, Location
 from tensorviz.tracing.record.numpy_ops import NumpyOps
 from tensorviz.tracing.record.opaque_calls import OpaqueCall
 from tensorviz.tracing.record.recorder import ACTIVE, Recorder

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -17,7 +17,7 @@ from tensorviz.tracing.backends.pytorch.recording import OpRecorder
 from tensorviz.tracing.backends.pytorch.source_info import SourceInfoReader
 from tensorviz.tracing.backends.pytorch.tensors import Tensors, has_own_dispatch, is_plain
 from tensorviz.tracing.model import Location, Step, Value
-from tensorviz.tracing.record.backend import Backend, Finish
+from tensorviz.tracing.record.backend import Arguments, Backend, Finish, Keywords
 from tensorviz.tracing.record.recorder import Recorder
 
 __all__ = ["TorchBackend"]
@@ -71,11 +71,7 @@ class TorchBackend(Backend):
         return self._tensors.prune()
 
     def begin(
-        self,
-        location: Location,
-        op: str | Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
+        self, location: Location, op: Any, args: Arguments, kwargs: Keywords
     ) -> Finish | None:
         self._disable_compiling()
         if (node := compat.current_node()) is not None:

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -13,11 +13,10 @@ from tensorviz.tracing.backends.pytorch.formulas import Formulas
 from tensorviz.tracing.backends.pytorch.recording import OpRecorder
 from tensorviz.tracing.backends.pytorch.schemas import Schema, schema_of
 from tensorviz.tracing.backends.pytorch.tensors import has_own_dispatch
+from tensorviz.tracing.record.backend import Arguments, Keywords
 
 __all__ = ["RecordingMode"]
 
-Arguments = Sequence[Any]
-Keywords = Mapping[str, Any]
 
 _DETACH = torch.ops.aten.detach.default  # It is how a gradient is stored.
 _NO_STEP = frozenset({"ignored", "composite", "branches"})

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import islice
 from types import FrameType
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from tensorviz.tracing.backends.pytorch.values import TorchValue
 from tensorviz.tracing.instrument.callees import name_of
 from tensorviz.tracing.instrument.type_kinds import KIND, TENSORS, Kind
 from tensorviz.tracing.model import OPERAND, Doubt, Location, Step, Value
+from tensorviz.tracing.record.backend import Arguments, Keywords
 from tensorviz.tracing.record.matching import casts_to
 from tensorviz.tracing.record.operands import Operands
 from tensorviz.tracing.record.recorder import Recorder
@@ -33,8 +34,8 @@ class TorchCall(NamedTuple):
 
     location: Location
     op: Any
-    args: tuple[Any, ...]
-    kwargs: Mapping[str, Any]
+    args: Arguments
+    kwargs: Keywords
 
     @property
     def operands(self) -> tuple[Any, ...]:

@@ -1,7 +1,6 @@
 """Keep the provenance of numbers that pass between PyTorch and NumPy or Python."""
 
 import cmath
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 from weakref import ref
@@ -18,7 +17,7 @@ from tensorviz.tracing.backends.pytorch.values import Key, TorchValue, key_of
 from tensorviz.tracing.instrument.callees import name_of, unbind
 from tensorviz.tracing.instrument.type_kinds import KIND, TENSORS, Kind
 from tensorviz.tracing.model import Alias, Context, Doubt, Location, Step, StepKind, Value
-from tensorviz.tracing.record.backend import Finish
+from tensorviz.tracing.record.backend import Arguments, Finish, Keywords
 from tensorviz.tracing.record.calls import begin_call
 from tensorviz.tracing.record.matching import casts_to
 from tensorviz.tracing.record.numpy_ops import NumpyOps
@@ -45,9 +44,7 @@ class TorchInterop:
         self.numbers: list[tuple[Any, Value]] = []  # the traced floats among its arguments
         self.exported: Value | None = None  # the tensor that an op last turned into a Python number
 
-    def begin(
-        self, location: Location, op: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> Finish:
+    def begin(self, location: Location, op: Any, args: Arguments, kwargs: Keywords) -> Finish:
         """Note a call's arguments, since its ops get plain numbers with no provenance."""
         callee, bound, _ = (op, (), None) if type(op) is str else unbind(op)
         call = self.call = TorchCall(location, callee, (*bound, *args), kwargs)

@@ -1,6 +1,6 @@
 """Run one ATen op, and record it as a step."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,12 +15,11 @@ from tensorviz.tracing.backends.pytorch.tensors import Tensors
 from tensorviz.tracing.backends.pytorch.values import TorchValue, key_of
 from tensorviz.tracing.backends.pytorch.verify import Verifier
 from tensorviz.tracing.model import NO_KEYWORDS, OPERAND, Doubt, Step, Value
+from tensorviz.tracing.record.backend import Arguments, Keywords
 from tensorviz.tracing.record.recorder import Recorder, reporting_to
 
 __all__ = ["OpRecorder"]
 
-Arguments = Sequence[Any]
-Keywords = Mapping[str, Any]
 
 _Tensor = torch.Tensor
 _CONSTANTS = frozenset(
@@ -83,7 +82,7 @@ class OpRecorder:
     def _run_each(self, schema: Schema, where: Where, args: Arguments, kwargs: Keywords) -> Any:
         """Record an op on lists of tensors as one step for each position in them."""
         count = len(args[0])
-        calls = [[_nth(x, i, count) for x in args] for i in range(count)]
+        calls = [tuple([_nth(x, i, count) for x in args]) for i in range(count)]
         steps = [self._begin(schema, where, each, kwargs) for each in calls]
         written = [schema.written(each, kwargs) for each in calls]
         self.storages.before_write(tensor for each in written for tensor in each)

@@ -1,6 +1,6 @@
 """What the recorder needs to know about an op, read once from its schema."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,6 +9,7 @@ import torch
 from tensorviz.ops.arguments import leaves
 from tensorviz.tracing.backends.pytorch import compat
 from tensorviz.tracing.model import StepKind
+from tensorviz.tracing.record.backend import Keywords
 
 __all__ = ["Role", "Schema", "schema_of"]
 
@@ -47,14 +48,14 @@ class Schema:
     custom: bool = False  # it is not one of ATen's
     training: int | None = None  # it writes only if this argument is true
 
-    def rewrap(self, args: Sequence[Any]) -> Sequence[Any]:
+    def rewrap(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Wrap numbers as tensors again: PyTorch unwraps them for a mode."""
         for i in self.tensors:
             if dtype := i < len(args) and _NUMBERS.get(type(args[i])):
                 args = (*args[:i], torch.tensor(args[i], dtype=dtype), *args[i + 1 :])
         return args
 
-    def written(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    def written(self, args: Sequence[Any], kwargs: Keywords) -> list[Any]:
         """Give the tensors that a call will write to."""
         if self.training is not None and not args[self.training]:
             return []

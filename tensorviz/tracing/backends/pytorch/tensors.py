@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from tensorviz.core.errors import TensorvizError
-from tensorviz.core.sources.adapters import adapt
+from tensorviz.core.sources import adapt
 from tensorviz.tracing.backends.pytorch.compat import is_transformed, unobserved
 from tensorviz.tracing.backends.pytorch.source_info import SourceInfoReader
 from tensorviz.tracing.backends.pytorch.storages import Storages

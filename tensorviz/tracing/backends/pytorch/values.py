@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tensorviz.core.sources.adapters import adapt
+from tensorviz.core.sources import adapt
 from tensorviz.core.stats.checks import peak
 from tensorviz.tracing.backends.pytorch.compat import unobserved
 from tensorviz.tracing.model import Storage, Value

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tensorviz.core.dtypes import Array
 from tensorviz.core.errors import BadValueError
 from tensorviz.ops import meaning, relate
 from tensorviz.ops.call import Mask, Operand
@@ -22,7 +22,6 @@ from tensorviz.tracing.record.recorder import Recorder
 
 __all__ = ["record"]
 
-Array = NDArray[Any]
 
 _MOST_NOTED = 3
 _WEIGHING = ("convolve", "matmul", "resize_bilinear")

@@ -8,15 +8,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tensorviz.core.dtypes import Array
 from tensorviz.core.errors import BadTypeError, BadValueError, MissingPackageError
 from tensorviz.core.warnings import quietly
 from tensorviz.tracing.backends.tflite.graph import GraphNode, read_graph
 
 __all__ = ["Runtime"]
 
-Array = NDArray[Any]
 
 # A custom op, a newer builtin, or one of TensorFlow's own, whose name begins with Flex.
 _WITHOUT_KERNEL = re.compile(

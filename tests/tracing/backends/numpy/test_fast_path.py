@@ -96,5 +96,5 @@ def test_a_healthy_run_is_summed_up_without_making_its_steps():
         return x.sum()
 
     trace = tv.trace(program, np.eye(3))
-    assert "No NaN or Inf in the result after 251 steps" in str(trace)
+    assert "No NaN or Inf in the result after 251 ops" in str(trace)
     assert sum(type(entry) is tuple for entry in trace.steps.entries) > 245

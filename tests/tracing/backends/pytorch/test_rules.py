@@ -10,10 +10,7 @@ import torch
 
 import tensorviz as tv
 from benchmarks.cases import core_aten_ops
-from tensorviz.ops import (
-    has_rule,
-    registry,
-)
+from tensorviz.ops import has_rule, registry
 from tensorviz.ops.rules import aten  # noqa: F401
 from tests.tracing.backends.pytorch import oracle
 

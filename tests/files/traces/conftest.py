@@ -1,0 +1,3 @@
+from tests.tracing.conftest import quiet_arithmetic
+
+__all__ = ["quiet_arithmetic"]
