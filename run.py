@@ -1,4 +1,4 @@
-"""Set the project up and run it. This needs only Python 3.11 or later.
+"""Set the project up and run it. This needs only Python 3.13 or later.
 
 python3 run.py demo [OPTIONS]    open the tour in JupyterLab
 python3 run.py test [ARGS]       run the tests; ARGS go to pytest
@@ -22,8 +22,8 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-if sys.version_info < (3, 11):  # noqa: UP036
-    sys.exit(f"tensorviz needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
+if sys.version_info < (3, 13):  # noqa: UP036
+    sys.exit(f"tensorviz needs Python 3.13 or later, and this is {sys.version.split()[0]}.")
 
 import tomllib
 

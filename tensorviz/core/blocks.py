@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -27,8 +27,8 @@ __all__ = [
     "unravel",
 ]
 
-Shape: TypeAlias = tuple[int, ...]
-Box: TypeAlias = tuple[slice, ...]
+type Shape = tuple[int, ...]
+type Box = tuple[slice, ...]
 
 PIECE = 2**18
 """How many elements are converted at a time: few enough that temporaries stay in the cache."""

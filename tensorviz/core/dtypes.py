@@ -5,7 +5,7 @@
 
 import functools
 import importlib
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +27,8 @@ __all__ = [
     "real",
 ]
 
-Array: TypeAlias = NDArray[Any]
-Number: TypeAlias = Any
+type Array = NDArray[Any]
+type Number = Any
 """A Python int or float, or a `np.longdouble` that no float can hold."""
 
 _CONTENTS = {

@@ -3,13 +3,13 @@
 import operator
 import re
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 from tensorviz.core.errors import BadIndexError, BadTypeError, BadValueError
 
 __all__ = ["Index", "as_slice", "check_axis", "format_index", "full_index", "parse_index"]
 
-Index: TypeAlias = tuple[int | slice, ...]
+type Index = tuple[int | slice, ...]
 
 _LONGEST_TEXT = 2000
 _ENTRY = re.compile(r"\s*([+-]?[0-9]+)?\s*")

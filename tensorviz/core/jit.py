@@ -33,7 +33,7 @@ _starting = threading.RLock()
 Result = TypeVar("Result")
 
 
-def once(set_up: Callable[[], Result]) -> Callable[[], Result]:
+def once[Result](set_up: Callable[[], Result]) -> Callable[[], Result]:
     """Run a set-up once, under a lock: numba's imports are circular, and break in a race."""
     remembered = functools.cache(set_up)
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -27,7 +27,7 @@ __all__ = [
     "unmask",
 ]
 
-Kind: TypeAlias = Literal["nan", "posinf", "neginf", "zero", "masked", "inf", "nonfinite"]
+type Kind = Literal["nan", "posinf", "neginf", "zero", "masked", "inf", "nonfinite"]
 
 NAN, POSINF, NEGINF, MASKED, ZERO, NONZERO = 1, 2, 4, 8, 16, 32
 

@@ -30,9 +30,9 @@ def usable_cpus() -> frozenset[int]:
     return frozenset(range(os.cpu_count() or 1))
 
 
-def imap(
+def imap[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], most: float = math.inf
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Yield `function(item)` in order, computing a few items ahead on every usable CPU.
 
     No more than `most` are under way at once.

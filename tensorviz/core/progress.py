@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from tensorviz.core.warnings import quietly
 
@@ -13,7 +13,7 @@ __all__ = ["BACKGROUND", "Advance", "each", "in_background", "listening", "progr
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Advance: TypeAlias = Callable[[int], None]
+type Advance = Callable[[int], None]
 """Takes the bytes read since the last call, which may be 0. Raising from it ends the scan."""
 
 BACKGROUND = "tensorviz-background"
@@ -48,7 +48,7 @@ def in_background() -> bool:
     return threading.current_thread().name == BACKGROUND
 
 
-def each(
+def each[Item, Result](
     scan: Callable[[Item], Result], items: Sequence[Item], sizes: Sequence[int]
 ) -> list[Result]:
     """Scan several tensors, of the given numbers of bytes, under one bar."""

@@ -146,7 +146,7 @@ class DeviceSource(Source):
 
     def _visits(
         self, function: Callable[..., Partial], sources: Sequence[Source]
-    ) -> Generator[Visit[Partial] | None, None, None]:
+    ) -> Generator[Visit[Partial] | None]:
         place = self.device.place
         here = [
             s.blocks for s in sources if isinstance(s, DeviceSource) and s.device.place == place

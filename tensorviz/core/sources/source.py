@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -28,7 +28,7 @@ _FEWEST_BLOCKS = 8
 _BYTES_UNDER_WAY = 2**27
 
 
-class Visit(NamedTuple, Generic[Partial]):
+class Visit[Partial](NamedTuple):
     """The result for one block, with the block's place in a fixed order and its size."""
 
     number: int
@@ -179,7 +179,7 @@ class Source:
 
     def _visits(
         self, function: Callable[..., Partial], sources: Sequence["Source"]
-    ) -> Generator[Visit[Partial] | None, None, None]:
+    ) -> Generator[Visit[Partial] | None]:
         """Visit the sources in this one's blocks. None is yielded while waiting."""
 
         def visit(numbered: tuple[int, Box]) -> Visit[Partial]:

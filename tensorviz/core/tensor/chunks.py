@@ -29,7 +29,7 @@ class Chunk:
         return flatten(array[self.index].astype(dtype, copy=False))
 
 
-def write_runs(
+def write_runs[Result](
     out: NDArray[Any], dtype: DTypeLike, write: Callable[[NDArray[Any], Chunk], Result]
 ) -> list[Result]:
     """Have `write` fill each run of `out`, which it sees as a flat array of `dtype`."""

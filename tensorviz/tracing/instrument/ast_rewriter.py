@@ -277,7 +277,7 @@ class Rewriter(ast.NodeTransformer):
         return ast.copy_location(ast.Call(method, list(args), []), node)
 
 
-def _at(new: _Node, node: Any) -> _Node:
+def _at[Node: ast.expr](new: Node, node: Any) -> Node:
     """Give a helper node the position at which its parent starts."""
     new.lineno = new.end_lineno = node.lineno
     new.col_offset = new.end_col_offset = node.col_offset

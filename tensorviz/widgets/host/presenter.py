@@ -18,7 +18,7 @@ _Method = TypeVar("_Method", bound=Callable[..., object])
 _P = TypeVar("_P", bound="Presenter")
 
 
-def build(make: Callable[..., _P], obj: object, options: Json) -> _P:
+def build[P: "Presenter"](make: Callable[..., P], obj: object, options: Json) -> P:
     """Make a presenter from a user's options, naming the right ones if one is unknown."""
     signature = inspect.signature(make)
     try:
@@ -31,7 +31,7 @@ def build(make: Callable[..., _P], obj: object, options: Json) -> _P:
     return make(obj, **options)
 
 
-def request(method: _Method) -> _Method:
+def request[Method: Callable[..., object]](method: Method) -> Method:
     """Let the page call this method of a presenter, as `ask("name", {keyword: value})`."""
     vars(method)["is_request"] = True
     return method

@@ -3,7 +3,7 @@
 import base64
 import sys
 import uuid
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import anywidget
 import traitlets
@@ -27,7 +27,7 @@ Checked = traitlets.TraitType[Any, Any]
 _STILL_PREFIX = 128
 
 
-class Widget(anywidget.AnyWidget, Generic[_P]):
+class Widget[P: Presenter](anywidget.AnyWidget):
     """Shows a presenter in a notebook. Subclasses add traits."""
 
     _esm = traitlets.Unicode().tag(sync=True)
@@ -38,8 +38,8 @@ class Widget(anywidget.AnyWidget, Generic[_P]):
     _close_unseen = False
     _own_layout: Any = None
 
-    def __init__(self, presenter: _P, layout: Any = None, **traits: Any) -> None:
-        self._presenter: _P | None = presenter
+    def __init__(self, presenter: P, layout: Any = None, **traits: Any) -> None:
+        self._presenter: P | None = presenter
         traits |= {} if layout is None else {"layout": layout}
         super().__init__(_esm=bundle(presenter.entry), _state=pack(presenter.state()), **traits)
         self._own_layout = self.layout if layout is None else None
@@ -47,7 +47,7 @@ class Widget(anywidget.AnyWidget, Generic[_P]):
         close_with_cell(self)
 
     @property
-    def presenter(self) -> _P:
+    def presenter(self) -> P:
         """The presenter, until the widget is closed."""
         if self._presenter is None:
             raise BadValueError(repr(self))

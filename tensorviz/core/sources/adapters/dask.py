@@ -51,7 +51,7 @@ class DaskSource(Source):
 
     def _visits(
         self, function: Callable[..., Partial], sources: Sequence[Source]
-    ) -> Generator[Visit[Partial] | None, None, None]:
+    ) -> Generator[Visit[Partial] | None]:
         if not self.size:
             return
         ones = tuple((1,) * count for count in self.array.numblocks)
@@ -117,7 +117,7 @@ def _visit(
     return np.full((1,) * blocks[0].ndim, _Result(visit), object)
 
 
-def _stream(boxed: Any) -> Generator[_Result | None, None, None]:
+def _stream(boxed: Any) -> Generator[_Result | None]:
     """Yield results as they arrive, perhaps twice, and None now and then while none does.
 
     The scheduler is waited for in a thread, so that Ctrl-C need not wait for a running task.

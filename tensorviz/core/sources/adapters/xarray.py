@@ -17,5 +17,5 @@ def adapt(x: Any, adapt_inner: Callable[[Any], Source]) -> Source:
     in_file = variable.chunks is None and not variable._in_memory
     source = from_sliceable(variable) if in_file else adapt_inner(variable.data)
     indexes = getattr(x, "indexes", {})
-    labels = tuple(indexes[name] if name in indexes else None for name in x.dims)  # noqa: SIM401
+    labels = tuple(indexes[name] if name in indexes else None for name in x.dims)
     return replace(source, names=axis_names(x.dims), labels=labels)
