@@ -20,7 +20,8 @@ str(trace)
 verdict = time.perf_counter()
 from tensorviz.widgets.debugger.presenter import DebuggerPresenter
 DebuggerPresenter(trace).state()
-print(f"{verdict - start:.2f} s, and {time.perf_counter() - start:.2f} s with the debugger's first view")
+view = time.perf_counter()
+print(f"{verdict - start:.2f} s, and {view - start:.2f} s with the debugger's first view")
 """
 # The framework, the side of the matrices, the iterations, and whether the NaN is there throughout.
 RUNS = [

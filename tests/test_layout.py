@@ -26,7 +26,9 @@ def nodes(kind):
 def named_modules():
     """Yield the strings that name one of our modules, as `pkgutil.resolve_name` takes them."""
     for name, node in nodes(ast.Constant):
-        if isinstance(node.value, str) and re.fullmatch(r"tensorviz(\.\w+)+(:\w*)?", node.value):
+        if isinstance(node.value, str) and re.fullmatch(
+            r"tensorviz(\.[a-z_]+)+(:\w*)?", node.value
+        ):
             yield name, node.value.partition(":")[0]
 
 

@@ -7,7 +7,7 @@ import pickle
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 __all__ = [
     "Kernel",
@@ -30,7 +30,6 @@ _PAUSE_SECONDS = 10
 _CACHE_LINE = 64
 _started = threading.Event()
 _starting = threading.RLock()
-Result = TypeVar("Result")
 
 
 def once[Result](set_up: Callable[[], Result]) -> Callable[[], Result]:

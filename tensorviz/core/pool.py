@@ -12,12 +12,9 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
-from typing import TypeVar
 
 __all__ = ["imap", "usable_cpus"]
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _TASKS_AHEAD_PER_THREAD = 4
 _this_thread = threading.local()

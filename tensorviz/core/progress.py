@@ -5,14 +5,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from tensorviz.core.warnings import quietly
 
 __all__ = ["BACKGROUND", "Advance", "each", "in_background", "listening", "progress"]
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 type Advance = Callable[[int], None]
 """Takes the bytes read since the last call, which may be 0. Raising from it ends the scan."""
 
@@ -29,7 +27,7 @@ def progress(total: int) -> Iterator[Advance]:
     if listener := getattr(_this_thread, "listener", None):
         yield listener
     else:
-        with contextlib.closing(_Bar(total)) as bar:
+        with contextlib.closing(_ProgressBar(total)) as bar:
             yield bar.advance
 
 
@@ -68,7 +66,7 @@ def each[Item, Result](
     return results
 
 
-class _Bar:
+class _ProgressBar:
     """A bar that appears only after a while, so that quick work does not even import tqdm."""
 
     def __init__(self, total: int) -> None:

@@ -62,7 +62,7 @@ class _Dtype(Pickled):
         return dtype
 
 
-class _Scalar(Pickled):
+class _NumpyScalar(Pickled):
     def value(self) -> Any:
         dtype, data = self.args[0].value(), self.args[1]
         is_plain = dtype.kind in "biufcUS" and dtype.itemsize > 0
@@ -92,7 +92,7 @@ KNOWN = [
     argparse.Namespace,
     types.SimpleNamespace,
     (_Dtype, "numpy.dtype"),
-    *((_Scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+    *((_NumpyScalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
     *((_Array, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
     *((type(name, (Pickled,), {}), name) for name in _INERT),
     (lambda: b"", "builtins.bytes"),

@@ -153,6 +153,12 @@ def _refused_name(file: File, message: str, tried: list[str]) -> str:
         return name
     if tried:
         raise _refusal(file, tried[-1]) from None
+    if "not in the zipfile format" in message:
+        raise BadFileError(
+            file.path,
+            "it has the format from before PyTorch 1.6, which this PyTorch cannot load safely. "
+            "If you trust the file, load it yourself and save it again",
+        ) from None
     detail = message.rpartition("WeightsUnpickler error:")[2].strip().partition("\n")[0]
     raise BadFileError(
         file.path,

@@ -8,7 +8,19 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["Call", "Diagnosis", "Index", "Indices", "Mask", "Operand", "Recorded", "Relation"]
+from tensorviz.core.errors import MissingRuleError
+
+__all__ = [
+    "Call",
+    "Diagnosis",
+    "Index",
+    "Indices",
+    "Mask",
+    "Operand",
+    "Recorded",
+    "Relation",
+    "Unsaved",
+]
 
 Index = tuple[int, ...]
 Indices = NDArray[np.int64]
@@ -39,6 +51,21 @@ class Operand:
     """Stands for `call.inputs[position]` among a call's arguments."""
 
     position: int
+
+
+class Unsaved:
+    """Stands for an object that a file cannot hold, such as a function or a framework's setting."""
+
+    def __init__(self, kind: str, name: str) -> None:
+        self.kind, self.name = kind, name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_") or attribute in ("shape", "dtype", "is_leaf", "retains_grad"):
+            raise AttributeError(attribute)
+        raise MissingRuleError("this op", f"its {self.kind}, which a saved trace cannot hold")
+
+    def __repr__(self) -> str:
+        return self.name or f"<{self.kind}, not saved>"
 
 
 @dataclass(frozen=True, eq=False)

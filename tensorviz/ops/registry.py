@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from difflib import get_close_matches
-from typing import TypeVar
 
 from tensorviz.core.errors import BadTypeError, BadValueError, TensorvizError
 from tensorviz.ops.op import Hook, Op
 
 __all__ = ["UnknownOpError", "find", "lookup", "meaning", "register", "registered", "rule"]
 
-_Rule = TypeVar("_Rule", bound=Hook)
 _OPS: dict[str, Op] = {}
 _BUILT_IN: set[str] = set()
 
@@ -81,10 +79,10 @@ def meaning(key: str) -> str:
     return (op and op.meaning) or key.rpartition(".")[2]
 
 
-def rule(*names: str, meaning: str | None = None, reads: bool = False) -> Callable[[_Rule], _Rule]:
+def rule[R: Hook](*names: str, meaning: str | None = None, reads: bool = False) -> Callable[[R], R]:
     """Register the decorated function as the built-in rule of each named op."""
 
-    def add(relate: _Rule) -> _Rule:
+    def add(relate: R) -> R:
         for name in names:
             _OPS[name] = Op(name, relate=relate, meaning=meaning, reads=reads)
             _BUILT_IN.add(name)

@@ -26,7 +26,7 @@ from tests.core.oracles import assert_summary, dirty
 from tests.files.writers import WRITERS
 
 INDICES = [(), (3,), (2, -1, 0), np.s_[:, 4], np.s_[::-2, 1:9:3], np.s_[4:4], np.s_[..., ::-1]]
-LOADED_WHOLE = {"torch old", "torch repacked", "torch deflated", "torch sparse"}
+LOADED_WHOLE = {"torch repacked", "torch deflated", "torch sparse"}
 
 
 @dataclasses.dataclass
@@ -146,8 +146,7 @@ def test_narrow_floats_that_numpy_saved(tmp_path):
         tv.load(tmp_path / "b.npy", dtype="half-ish")
 
 
-@pytest.mark.parametrize("new_format", [True, False])
-def test_a_training_checkpoint(new_format, tmp_path):
+def test_a_training_checkpoint(tmp_path):
     model = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2))
     optimiser = torch.optim.Adam(model.parameters())
     model(torch.randn(4, 3)).sum().backward()
@@ -170,7 +169,7 @@ def test_a_training_checkpoint(new_format, tmp_path):
         "positions": torch.arange(4).expand(3, 4),
     }
     saved["itself"] = saved
-    torch.save(saved, tmp_path / "c.ckpt", _use_new_zipfile_serialization=new_format)
+    torch.save(saved, tmp_path / "c.ckpt")
     allowed = set(torch.serialization.get_safe_globals())
     loaded = tv.load(tmp_path / "c.ckpt")
     assert set(torch.serialization.get_safe_globals()) == allowed
@@ -186,7 +185,7 @@ def test_a_training_checkpoint(new_format, tmp_path):
         "history",
         "config.mask",
     } <= set(found)
-    assert isinstance(loaded["model"]["0.weight"], FileTensor) == new_format
+    assert isinstance(loaded["model"]["0.weight"], FileTensor)
 
 
 @pytest.mark.filterwarnings("ignore:.*(quantize|TypedStorage)")

@@ -22,7 +22,7 @@ from tests.files.test_formats import LOADED_WHOLE, member
 from tests.files.writers import WRITERS, safetensors_bytes, sharded
 
 X = np.arange(4 * 6 * 8, dtype=np.float32).reshape(4, 6, 8)
-SINGLE_FILES = ["npy", "npz", "npz compressed", "safetensors", "torch", "torch old", "hdf5"]
+SINGLE_FILES = ["npy", "npz", "npz compressed", "safetensors", "torch", "hdf5"]
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
 
 
@@ -47,9 +47,9 @@ class Trap:
 def test_no_format_runs_code(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
     trap, path = Trap(tmp_path / "ran"), tmp_path / "x.npy"
-    for new_format in True, False:
+    for new_format, why in (True, "would run .*mkdir"), (False, "from before PyTorch 1.6"):
         torch.save({"x": trap}, path, _use_new_zipfile_serialization=new_format)
-        with refused("would run .*mkdir"):
+        with refused(why):
             tv.load(path)
     torch.save(Trap(f"__import__('os').mkdir({trap.path!r})", eval), path)
     with refused("would run builtins.eval"):
@@ -91,12 +91,14 @@ def test_an_unknown_class_is_not_run_even_if_the_program_has_allowed_it(tmp_path
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_modules_and_old_pytorch(tmp_path, monkeypatch):
     torch.save(torch.nn.Linear(1, 1), tmp_path / "module")
     with refused("Linear.*state_dict"):
         tv.load(tmp_path / "module")
-    torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)).save(tmp_path / "script")
+    # PyTorch no longer writes TorchScript. Its archives are checkpoints with this one more entry.
+    torch.save({}, tmp_path / "script")
+    with zipfile.ZipFile(tmp_path / "script", "a") as archive:
+        archive.writestr("script/constants.pkl", pickle.dumps(()))
     with refused("TorchScript"):
         tv.load(tmp_path / "script")
     monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.9.1+cpu"))

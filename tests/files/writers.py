@@ -93,7 +93,6 @@ WRITERS = {
     "torch": checkpoint,
     "torch parameter": lambda path, x: checkpoint(path, x, torch.nn.Parameter),
     "torch view": lambda path, x: checkpoint(path, x, in_a_larger_storage),
-    "torch old": lambda path, x: checkpoint(path, x, _use_new_zipfile_serialization=False),
     "torch repacked": lambda path, x: repacked(path, x, zipfile.ZIP_STORED),
     "torch deflated": lambda path, x: repacked(path, x, zipfile.ZIP_DEFLATED),
     "torch sparse": lambda path, x: checkpoint(path, x, torch.Tensor.to_sparse),

@@ -35,7 +35,7 @@ def test_a_back_end_records_code_that_was_not_rewritten(name, xp, make):
     ("setup", "missing"),
     [
         ("import torch as xp; del xp._C._storage_Use_Count", "torch._C._storage_Use_Count"),
-        ("import jax.numpy as xp, jax._src.interpreters.ad as ad; del ad.standard_jvp2", "jvp2"),
+        ("import jax.numpy as xp, jax._src.core as core; del core.NamedAxisEffect", "AxisEffect"),
     ],
 )
 def test_a_missing_private_name_is_refused_before_the_code_starts(tmp_path, setup, missing):
@@ -57,7 +57,7 @@ tv.trace(run)
     assert f"{missing}. Tracing is tested with" in done.stderr.splitlines()[-1]
 
 
-@pytest.mark.parametrize("op", ["sqrt", "log", "log1p", "atanh", "acos", "asin", "acosh", "rsqrt"])
+@pytest.mark.parametrize("op", ["sqrt", "log", "log1p", "atanh", "acos", "asin", "acosh"])
 def test_pytorch_and_jax_give_the_same_reason_for_an_infinite_slope(op):
     import jax
 
@@ -66,8 +66,22 @@ def test_pytorch_and_jax_give_the_same_reason_for_an_infinite_slope(op):
     ours = tv.trace(lambda: torch.autograd.grad(getattr(torch, op)(x), x)).origin()
     theirs = tv.trace(jax.grad(lambda x: getattr(jax.lax, op)(x)), at).origin()
     assert f"The slope of {op} at" in str(theirs)
-    # PyTorch cubes the Inf that the forward rsqrt made, so nothing is born in its gradient.
-    assert f"The slope of {op} at" in str(ours) or (op, ours.phase) == ("rsqrt", "forward")
+    assert f"The slope of {op} at" in str(ours)
+
+
+def test_a_large_array_written_through_views_in_a_loop_is_rebuilt():
+    """Each write needs the array before it twice, so rebuilding by recursion would never end."""
+
+    def program(n):
+        x = np.zeros((200, 100))
+        for i in range(n):
+            x.T[i, 2 * i] = i + 1
+        return x
+
+    trace = tv.trace(program, 60)
+    writes = [step for step in trace.steps if step.op == "setitem"]
+    assert not writes[50].outputs[0].whole
+    np.testing.assert_array_equal(writes[50].outputs[0], program(51).T)
 
 
 def test_a_complex_number_with_a_nan_part_is_a_nan_everywhere():

@@ -8,7 +8,7 @@ import contextlib
 import math
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from tensorviz.core.sources.source import Source, Visit
 
 __all__ = ["Device", "DeviceBlock", "DeviceSource", "on_device"]
 
-Partial = TypeVar("Partial")
 
 # A block's temporaries take up to about 32 bytes for each element.
 _FEWEST_BLOCKS = 32
@@ -144,7 +143,7 @@ class DeviceSource(Source):
     def _is_one_block(self) -> bool:
         return False
 
-    def _visits(
+    def _visits[Partial](
         self, function: Callable[..., Partial], sources: Sequence[Source]
     ) -> Generator[Visit[Partial] | None]:
         place = self.device.place

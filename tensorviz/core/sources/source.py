@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from tensorviz.core.progress import progress
 
 __all__ = ["Source", "Visit"]
 
-Partial = TypeVar("Partial")
 
 # Blocks depend on the size alone, so that sums do not vary with the number of threads.
 _SMALLEST_BLOCK = 2**20
@@ -124,7 +123,9 @@ class Source:
         """Build the result of `select`. A subclass slices its own fields here too."""
         return replace(self, **fields)
 
-    def map(self, function: Callable[..., Partial], *others: "Source") -> Iterator[Partial]:
+    def map[Partial](
+        self, function: Callable[..., Partial], *others: "Source"
+    ) -> Iterator[Partial]:
         """Yield `function(origin, block, *blocks of others)` for each block, in a fixed order.
 
         `origin` is the index of the block's first element, and no block is empty. The function and
@@ -138,7 +139,7 @@ class Source:
         in_order = sorted(visits) if leader.remote else visits
         return (visit.result for visit in in_order)
 
-    def visit(
+    def visit[Partial](
         self, function: Callable[..., Partial], *others: "Source"
     ) -> Iterator[Visit[Partial]]:
         """Do what `map` does, but yield each result as soon as it is there, in any order."""
@@ -177,7 +178,7 @@ class Source:
     def _is_one_block(self) -> bool:
         return 0 < self.size <= _SMALLEST_BLOCK and not self.remote
 
-    def _visits(
+    def _visits[Partial](
         self, function: Callable[..., Partial], sources: Sequence["Source"]
     ) -> Generator[Visit[Partial] | None]:
         """Visit the sources in this one's blocks. None is yielded while waiting."""

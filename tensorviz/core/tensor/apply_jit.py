@@ -124,13 +124,13 @@ class _KeepMeaning(compiler_machinery.FunctionPass):  # type: ignore[misc]
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
-        rewriter = _Rewriter(state.outside)
+        rewriter = _KernelRewriter(state.outside)
         for _, block in sorted(state.func_ir.blocks.items()):
             rewriter.rewrite(block)
         return True
 
 
-class _Rewriter:
+class _KernelRewriter:
     def __init__(self, outside: Outside) -> None:
         self._outside = outside
         self._paths: dict[str, tuple[str, ...]] = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -12,7 +12,6 @@ from tensorviz.core.pool import imap
 
 __all__ = ["Chunk", "write_runs"]
 
-Result = TypeVar("Result")
 
 _RUN = 2**20
 

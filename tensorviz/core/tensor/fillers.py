@@ -4,7 +4,7 @@ import math
 import numbers
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,14 +25,13 @@ __all__ = [
     "Xavier",
 ]
 
-Target = TypeVar("Target")
 VarianceNorm = Literal["fan_in", "fan_out", "average"]
 
 
 class Filler(ABC):
     """A way to fill a float tensor."""
 
-    def fill(self, x: Target, seed: int | None = None) -> Target:
+    def fill[Target](self, x: Target, seed: int | None = None) -> Target:
         """Overwrite `x`, and return it.
 
         Parameters

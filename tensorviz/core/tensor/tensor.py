@@ -4,7 +4,7 @@ import functools
 import operator
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -20,7 +20,6 @@ from tensorviz.core.upcalls import UPCALLS
 
 __all__ = ["Tensor"]
 
-Target = TypeVar("Target")
 Shape = int | Sequence[int]
 GivenNames = str | Sequence[str | None] | None
 
@@ -200,12 +199,12 @@ class Tensor(NDArrayOperatorsMixin):
         result: Any = np.diag(self)
         return result if self.ndim == 1 else result.copy()  # type: ignore[no-any-return]
 
-    def copy_to(self, target: Target) -> Target:
+    def copy_to[Target](self, target: Target) -> Target:
         """Copy into a tensor of exactly this shape, and return that."""
         writing.copy_into(target, self.array)
         return target
 
-    def read_to(self, buffer: Target) -> Target:
+    def read_to[Target](self, buffer: Target) -> Target:
         """Copy, in C order, into the leading elements of an array or buffer, and return that."""
         writing.read_to(buffer, self.array)
         return buffer

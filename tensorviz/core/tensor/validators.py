@@ -7,7 +7,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +41,6 @@ __all__ = [
     "replaces",
 ]
 
-Checked = TypeVar("Checked")
 Mask = NDArray[np.bool_]
 
 
@@ -121,7 +120,7 @@ class Validator(ABC):
         """Give a NumPy mask of the shape of `x`, true where it is valid."""
         return self._check(x) if self.enabled else np.ones(_shape(x), bool)
 
-    def validate(self, x: Checked) -> Checked:
+    def validate[Checked](self, x: Checked) -> Checked:
         """Give `x` if it is valid. Otherwise give a fixed copy, or raise `TensorValueError`."""
         return self._fix(x) if self.enabled else x
 

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from tensorviz.core.dtypes import dtype_named, is_numeric
-from tensorviz.core.errors import MissingRuleError
 from tensorviz.ops import Call, Diagnosis, Operand
+from tensorviz.ops.call import Unsaved
 from tensorviz.tracing import model
 from tensorviz.tracing.model.history import Sketch
 from tensorviz.tracing.model.values import ViewRecipe, WriteRecipe
 
-__all__ = ["Decoder", "Encoder", "Unsaved"]
+__all__ = ["Decoder", "Encoder"]
 
 _RECORD_TYPES: Any = (
     *(model.Alias, model.Bits, model.Context, model.Hop, model.Iteration, model.Layout),
@@ -39,21 +39,6 @@ _TYPES = {cls.__name__: cls for cls in _SCALAR_TYPES}
 _LINES_BEFORE, _LINES_AFTER, _MOST_LINES = 2, 1, 2**24
 _SHARED = (model.Location, model.Origin, model.UserCall)
 _PLAIN = (type(None), bool, str)
-
-
-class Unsaved:
-    """Stands for an object that a file cannot hold, such as a function or a framework's setting."""
-
-    def __init__(self, kind: str, name: str) -> None:
-        self.kind, self.name = kind, name
-
-    def __getattr__(self, attribute: str) -> Any:
-        if attribute.startswith("_") or attribute in ("shape", "dtype", "is_leaf", "retains_grad"):
-            raise AttributeError(attribute)
-        raise MissingRuleError("this op", f"its {self.kind}, which a saved trace cannot hold")
-
-    def __repr__(self) -> str:
-        return self.name or f"<{self.kind}, not saved>"
 
 
 class _NamedTuple(tuple[Any, ...]):

@@ -45,6 +45,8 @@ _SEPARATE = (
 # The gradients of these are one op, which multiplies its first operand by the slope.
 _SCALING = ("mse_loss", "smooth_l1_loss", "huber_loss", "sigmoid", "tanh", "gelu", "silu")
 _DIVIDING = ("divide", "reciprocal", "rsqrt", "power")
+# JAX's derivative of these divides the gradient, in an op that does not name its primitive.
+_ONE_DIVISION = ("log", "log1p", "atanh")
 _MASK_THE_INPUT = (
     "where and masks drop a value but not its slope: mask the input of {} too, as in "
     "f({}where(keep, x, 1.0))."
@@ -90,8 +92,10 @@ def in_autograd(found: Diagnosis, e: Evidence, node: str, gradients: Sequence[bo
     return found
 
 
-def in_jax_derivative(found: Diagnosis, e: Evidence, name: str) -> Diagnosis:
-    """Do the same for a primitive that is part of the derivative of the primitive `name`."""
+def in_jax_derivative(found: Diagnosis, e: Evidence, name: str, function: str) -> Diagnosis:
+    """Do the same for a part of the derivative of the primitive `name`, in a call of `function`."""
+    if not name and function in _ONE_DIVISION and e.meaning == "divide":
+        name = function
     zero = 0 in found.operands
     # These have other infinite factors, so a 0 proves nothing unless it is divided by.
     at_pole = zero and (name not in ("div", "pow") or e.meaning in _DIVIDING)

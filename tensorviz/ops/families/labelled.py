@@ -98,4 +98,4 @@ def _carry(mask: Mask, labels: Labels, wanted: Labels) -> Mask:
     folded = np.asarray(mask.any(axis=tuple(i for i, name in enumerate(have) if name not in want)))
     kept = [label for label in have if label in want]
     ordered = folded.transpose([kept.index(label) for label in want if label in kept])
-    return np.expand_dims(ordered, [i for i, label in enumerate(want) if label not in kept])
+    return np.expand_dims(ordered, tuple(i for i, label in enumerate(want) if label not in kept))

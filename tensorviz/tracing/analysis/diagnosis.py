@@ -71,9 +71,8 @@ def _in_context(found: Diagnosis, evidence: Evidence, step: Step) -> Diagnosis:
         case "torch" if derivative:
             return in_autograd(found, evidence, derivative, step.gradients)
         case "jax" if step.phase == "backward":
-            return in_jax_derivative(
-                found, evidence, function if "custom_" in derivative else derivative
-            )
+            name = function if "custom_" in derivative else derivative
+            return in_jax_derivative(found, evidence, name, function)
         case "jax":
             return in_jax_function(found, evidence, function)
         case "tflite":

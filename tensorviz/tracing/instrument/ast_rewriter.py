@@ -8,7 +8,7 @@ line, and no name is added to any scope. `H` and each `OpInfo` are constants of 
 import ast
 import math
 from types import CodeType
-from typing import Any, TypeVar
+from typing import Any
 
 from tensorviz.tracing.instrument.hooks import HOOKS, Pattern
 from tensorviz.tracing.model import Location
@@ -41,7 +41,6 @@ OPERATORS: dict[type, tuple[str, str, str]] = {
 _UNARY: dict[type, str] = {ast.USub: "negative", ast.UAdd: "positive", ast.Invert: "invert"}
 _ATTRIBUTES = ("T", "mT", "real", "imag", "values")
 _WRITABLE = ("real", "imag", "flat")
-_Node = TypeVar("_Node", bound=ast.expr)
 _PLACEHOLDER = "\0tensorviz "
 
 
@@ -170,7 +169,7 @@ class Rewriter(ast.NodeTransformer):
             operands.append(_at(ast.Tuple([argument], ast.Load()), node) if spread else argument)
         operands += [self.visit(keyword.value) for keyword in node.keywords]
         begin = self._hook("call", node, info, *operands)
-        node.func = self._pop(node)
+        written, node.func = node.func, self._pop(node)
         node.args = [
             _at(ast.Starred(self._pop(node), ast.Load()), node) if spread else self._pop(node)
             for spread in starred
@@ -179,6 +178,9 @@ class Rewriter(ast.NodeTransformer):
             keyword.value = self._pop(node)
         if line and line != node.lineno:
             node.lineno, node.col_offset = line, 0
+        if isinstance(written, ast.Attribute) and _counts_references(written):
+            node.func, dropped = written, self._hook("drop", node)
+            return self._hook("done", node, begin, _at(ast.BoolOp(ast.Or(), [dropped, node]), node))
         return self._hook("done", node, begin, node)
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
@@ -282,6 +284,11 @@ def _at[Node: ast.expr](new: Node, node: Any) -> Node:
     new.lineno = new.end_lineno = node.lineno
     new.col_offset = new.end_col_offset = node.col_offset
     return new
+
+
+def _counts_references(method: ast.Attribute) -> bool:
+    """`array.resize` refuses an array that a bound method holds, so it is called as written."""
+    return method.attr == "resize" and isinstance(method.value, ast.Name)
 
 
 def _pattern(target: ast.expr) -> Pattern | None:

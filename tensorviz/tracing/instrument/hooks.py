@@ -74,6 +74,9 @@ class _ThreadHooks:
         self.push((*operands[::-1], function))
         return pending
 
+    def drop(self) -> None:
+        self.pop()
+
     def done(self, pending: Any, result: Any) -> Any:
         if pending is not None and (listener := self.listener):
             listener.done(pending, result)

@@ -2,8 +2,10 @@
 
 import math
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from enum import Enum
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -84,8 +86,12 @@ class ViewRecipe(NamedTuple):
     inputs: "Sequence[Value]"
     alias: Alias
 
-    def apply(self, first: NDArray[Any]) -> NDArray[Any]:
-        return self.alias.carry([first, *(each.load() for each in self.inputs[1:])], first.dtype)
+    @property
+    def sources(self) -> "Sequence[Value]":
+        return self.inputs
+
+    def apply(self, *arrays: NDArray[Any]) -> NDArray[Any]:
+        return self.alias.carry(arrays, arrays[0].dtype)
 
 
 class WriteRecipe(NamedTuple):
@@ -94,6 +100,10 @@ class WriteRecipe(NamedTuple):
     inputs: "Sequence[Value]"
     key: object
     patch: "Value"
+
+    @property
+    def sources(self) -> "Sequence[Value]":
+        return self.inputs[:1]
 
     def apply(self, first: NDArray[Any]) -> NDArray[Any]:
         first[loaded(self.key, self.inputs)] = self.patch.load()
@@ -219,7 +229,7 @@ class Value:
 
     def fill(self, data: Data) -> None:
         """Give it numbers."""
-        self.data, self.storage = data, _WHOLE
+        self.data, self.storage, self.recipe = data, _WHOLE, None
 
     def refill(self, other: "Value") -> None:
         """Take the numbers of a value that agrees with this one."""
@@ -269,18 +279,28 @@ class Value:
         return abs(float(self.data)) if isinstance(self.data, _NUMBERS) else peak(self._read())
 
     def _replay(self) -> NDArray[Any]:
-        recipes = []
-        value, work = self, 0
-        while not value.whole:
-            if value.recipe is None or work > _MOST_REPLAYED_ELEMENTS:
+        """Apply each recipe once, oldest first. A write through a view needs its base twice."""
+        uses, needed, work = Counter([self]), [self], 0
+        for value in needed:
+            if not value.whole and (value.recipe is None or work > _MOST_REPLAYED_ELEMENTS):
                 raise self._not_kept()
-            recipes.append(value.recipe)
             work += value.size if isinstance(value.recipe, ViewRecipe) else 0
-            value = value.recipe.inputs[0]
-        array = value.load().copy()
-        for recipe in reversed(recipes):
-            array = recipe.apply(array)
-        return array
+            for source in value.recipe.sources if value.recipe else ():
+                if source not in uses:
+                    needed.append(source)
+                uses[source] += 1
+        arrays: dict[Value, NDArray[Any]] = {}
+
+        def use(value: Value) -> NDArray[Any]:
+            uses[value] -= 1
+            if value.whole:
+                return value.load().copy()
+            return arrays[value].copy() if uses[value] else arrays.pop(value)
+
+        for value in [*sorted(needed[1:], key=attrgetter("maker")), self]:
+            if value.recipe:
+                arrays[value] = value.recipe.apply(*map(use, value.recipe.sources))
+        return use(self)
 
     def _not_kept(self) -> NotKeptError:
         return NotKeptError(

@@ -43,7 +43,7 @@ class Health:
 
     def level(self, steps: range) -> Level:
         """Give the worst level among some steps."""
-        return Level(self.levels[steps.start : steps.stop].max(initial=0))
+        return Level(int(self.levels[steps.start : steps.stop].max(initial=0)))
 
     def timeline(self, period: int = 1) -> Json:
         """Reduce the run to a few hundred bins, each with its highest peak and its worst level.

@@ -3,7 +3,7 @@
 import abc
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from tensorviz.core.errors import BadTypeError, BadValueError
 from tensorviz.widgets.render.wire import Json
@@ -13,9 +13,6 @@ if TYPE_CHECKING:
 
 
 __all__ = ["Presenter", "build", "request"]
-
-_Method = TypeVar("_Method", bound=Callable[..., object])
-_P = TypeVar("_P", bound="Presenter")
 
 
 def build[P: "Presenter"](make: Callable[..., P], obj: object, options: Json) -> P:

@@ -3,7 +3,7 @@
 import base64
 import sys
 import uuid
-from typing import Any, TypeVar
+from typing import Any
 
 import anywidget
 import traitlets
@@ -18,7 +18,6 @@ from tensorviz.widgets.render.wire import Json, pack
 
 __all__ = ["Checked", "SyncedWidget", "Widget"]
 
-_P = TypeVar("_P", bound=Presenter)
 
 Checked = traitlets.TraitType[Any, Any]
 """A trait of any type. `traitlets.Any` would let None past the validator."""
@@ -110,14 +109,14 @@ class Widget[P: Presenter](anywidget.AnyWidget):
             self.send({"id": message["id"]}, [reply])
 
 
-class SyncedWidget(Widget[_P]):
+class SyncedWidget[P: Presenter](Widget[P]):
     """A widget whose presenter holds the view. Its traits are kept in sync with the presenter."""
 
-    def __init__(self, presenter: _P, layout: Any) -> None:
+    def __init__(self, presenter: P, layout: Any) -> None:
         self._followed = self._traits_of(presenter)
         super().__init__(presenter, layout, **self._followed)
 
-    def _traits_of(self, presenter: _P) -> Json:
+    def _traits_of(self, presenter: P) -> Json:
         """Give the traits' values for the presenter's view."""
         raise NotImplementedError
 

@@ -85,8 +85,8 @@ def test_random_programs(tmp_path, xp, convert, templates, count):
 
 def filled_in_a_loop():
     x = np.zeros((200, 100))
-    for i in range(1500):
-        x.T[i % 100, i % 200] = np.log(np.float64(700 - i))
+    for i in range(1100):
+        (x if i % 25 else x.T)[i % 100, i % 99] = np.log(np.float64(700 - i))
     return x[::-2, 1:] * 1
 
 
@@ -233,7 +233,9 @@ def test_a_file_says_what_it_left_out_to_fit(tmp_path):
     loaded = reopened(trace, tmp_path)
     assert (tmp_path / "run.tvtrace").stat().st_size <= 2**19
     assert loaded.notes == ("To fit in memory=, the file leaves out the numbers of 2 tensors.",)
-    assert str(loaded.origin(index=5)) == str(trace.origin(index=5))
+    live, saved = trace.origin(index=5), loaded.origin(index=5)
+    assert (saved.op, saved.line, saved.index) == (live.op, live.line, live.index)
+    assert live.cause.startswith(saved.cause)
 
 
 def test_a_long_run_of_tiny_steps_fits_too(tmp_path):

@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 import dask.array
@@ -25,7 +25,6 @@ from tensorviz.core.sources.source import Source, Visit
 
 __all__ = ["adapt"]
 
-Partial = TypeVar("Partial")
 Adapt = Callable[[Any], Source]
 Deliver = Callable[[Any], None]
 
@@ -49,7 +48,7 @@ class DaskSource(Source):
         task = functools.partial(_apply, self.adapt_chunk, function)
         return adapt(self._over_chunks(task, sources, dtype), self.adapt_chunk)
 
-    def _visits(
+    def _visits[Partial](
         self, function: Callable[..., Partial], sources: Sequence[Source]
     ) -> Generator[Visit[Partial] | None]:
         if not self.size:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tensorviz.ops import Site, Wiring
+from tensorviz.ops import Site, Unsure, Wiring
 from tensorviz.ops.arguments import map_leaves
 from tensorviz.ops.call import Indices, Operand
 from tensorviz.ops.rules.aten.helpers import name_of
@@ -125,7 +125,12 @@ def _nearest(offset: float, x: Indices, size: Sizes, *scales: float | None) -> I
         length = x.shape[axis]
         step = np.float32(1 / scale) if scale else np.float32(length) / np.float32(count)
         found = (np.arange(count, dtype=np.float32) + np.float32(offset)) * step
-        x = x.take(np.minimum(found.astype(np.int64), length - 1), axis)
+        places = np.minimum(found.astype(np.int64), length - 1)
+        # Some kernels ignore the scale if the length stays or doubles, and others do not.
+        special = not offset and count in (length, 2 * length)
+        if special and (places != np.arange(count) * length // count).any():
+            raise Unsure("The result depends on which kernel ran.")
+        x = x.take(places, axis)
     return x
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorviz.ops.call import Unsaved
 from tensorviz.ops.families import Indexing
 from tensorviz.ops.registry import rule
 from tensorviz.ops.rules.numpy.helpers import functions, name_of
@@ -18,8 +19,9 @@ def _draws(names: str) -> list[str]:
     return [name for owner in _OWNERS for name in functions(names, owner)]
 
 
-def _without_generator(site: Site, args: tuple[Any, ...]) -> tuple[Any, ...]:
-    return args if site.call.op.rpartition(".")[0] == _OWNERS[0] else args[1:]
+def _without_generator(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    generator = np.random.Generator | np.random.RandomState | Unsaved
+    return args[1:] if args and isinstance(args[0], generator) else args
 
 
 @rule(*_draws("random rand randn random_sample standard_normal integers randint"))
@@ -29,17 +31,17 @@ def _unparameterised(site: Site, *args: Any, **options: Any) -> Wiring:
 
 @rule(*_draws("normal uniform lognormal laplace logistic gumbel beta gamma binomial"))
 def _two_parameters(site: Site, *args: Any, size: Any = None, **parameters: Any) -> Wiring:
-    return site.elementwise(*_without_generator(site, args)[:2], *parameters.values())
+    return site.elementwise(*_without_generator(args)[:2], *parameters.values())
 
 
 @rule(*_draws("exponential poisson rayleigh chisquare standard_t"))
 def _one_parameter(site: Site, *args: Any, size: Any = None, **parameters: Any) -> Wiring:
-    return site.elementwise(*_without_generator(site, args)[:1], *parameters.values())
+    return site.elementwise(*_without_generator(args)[:1], *parameters.values())
 
 
 @rule(*_draws("shuffle permutation choice"), reads=True)
 def _reorder(site: Site, *args: Any, axis: Any = 0, **options: Any) -> Wiring | None:
-    x, *rest = _without_generator(site, args)
+    x, *rest = _without_generator(args)
     shape = site.shape_of(x)
     if not shape:
         return site.nothing()

@@ -27,7 +27,7 @@ Params = Mapping[str, Any]
 _CONVERTING = (lax.convert_element_type_p.name, "stage")
 
 
-class _Line(NamedTuple):
+class _Equation(NamedTuple):
     """An equation, with slots for its variables."""
 
     primitive: Any
@@ -40,7 +40,7 @@ class _Line(NamedTuple):
 
 class _Program(NamedTuple):
     slots: list[Any]  # the literals in place, and None for each variable
-    lines: list[_Line]
+    lines: list[_Equation]
     results: list[int]
 
 
@@ -223,7 +223,7 @@ def _plan(jaxpr: Any, sites: list[SourceInfo]) -> _Program:
     for variable in (*jaxpr.constvars, *jaxpr.invars):
         slot(variable)
     lines = [
-        _Line(
+        _Equation(
             equation.primitive,
             equation.params,
             site,

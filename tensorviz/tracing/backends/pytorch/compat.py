@@ -13,18 +13,18 @@ import torch
 
 from tensorviz.tracing.record.backend import PrivateNames
 
-_need = PrivateNames("torch", tested="2.13")
+_need = PrivateNames("torch", tested="2.16")
 
 # A mode sees every op below autograd. Overriding `_should_skip_dynamo` avoids importing dynamo.
-# https://github.com/pytorch/pytorch/blob/v2.13.0/torch/utils/_python_dispatch.py
+# https://github.com/pytorch/pytorch/blob/v2.16.0/torch/utils/_python_dispatch.py
 TorchDispatchMode = _need("torch.utils._python_dispatch:TorchDispatchMode")
 # A compiled function that met the mode would never be compiled again, so compiling is turned off.
-# https://github.com/pytorch/pytorch/blob/v2.13.0/torch/_dynamo/eval_frame.py
+# https://github.com/pytorch/pytorch/blob/v2.16.0/torch/_dynamo/eval_frame.py
 set_stance = _need("torch.compiler:set_stance")
 DYNAMO = "torch._dynamo"
 
 # An op's schema says what it writes and views, and its kernels whether it is made of other ops.
-# https://github.com/pytorch/pytorch/blob/v2.13.0/torch/_ops.py
+# https://github.com/pytorch/pytorch/blob/v2.16.0/torch/_ops.py
 HigherOrderOperator = _need("torch._ops:HigherOrderOperator")
 COMPOSITE = _need("torch._C:DispatchKey.CompositeImplicitAutograd")
 has_kernel = _need("torch._C:_dispatch_has_kernel")
@@ -35,31 +35,31 @@ for _name in ("_schema", "_op", "_op_dk"):
 signature_of, run_of, run_at_key_of = map(attrgetter, ("_schema", "_op", "_op_dk"))
 
 # Autograd's sequence numbers tie a backward op to the forward op that made its node.
-# https://github.com/pytorch/pytorch/blob/v2.13.0/torch/fx/proxy.py
+# https://github.com/pytorch/pytorch/blob/v2.16.0/torch/fx/proxy.py
 next_sequence = _need("torch.autograd:_get_sequence_nr")
 _need("torch.autograd.graph:Node._sequence_nr")
 sequence_of = methodcaller("_sequence_nr")
-# https://github.com/pytorch/pytorch/blob/v2.13.0/torch/autograd/graph.py
+# https://github.com/pytorch/pytorch/blob/v2.16.0/torch/autograd/graph.py
 current_node = _need("torch._C:_current_autograd_node")
 current_backward = _need("torch._C:_current_graph_task_id")
 AccumulateGrad = _need("torch._C:_functions.AccumulateGrad")
 # What a node saved shows which formula a plain run would use. `_raw_saved_*` unpacks nothing.
-# https://github.com/pytorch/pytorch/blob/v2.13.0/tools/autograd/gen_autograd_functions.py
+# https://github.com/pytorch/pytorch/blob/v2.16.0/tools/autograd/gen_autograd_functions.py
 _need("torch._C:_functions.ProdBackward1._saved_result")
 _need("torch._C:_functions.ProdBackward1._raw_saved_self")
-# https://github.com/pytorch/pytorch/blob/v2.13.0/torch/autograd/forward_ad.py
+# https://github.com/pytorch/pytorch/blob/v2.16.0/torch/autograd/forward_ad.py
 _need("torch.autograd.forward_ad:_current_level")
 
 # A storage's use count tells if a tensor still holds it, and a version if another thread wrote.
-# https://github.com/pytorch/pytorch/blob/v2.13.0/torch/_inductor/cudagraph_trees.py
+# https://github.com/pytorch/pytorch/blob/v2.16.0/torch/_inductor/cudagraph_trees.py
 _use_count = _need("torch._C:_storage_Use_Count")
 _need("torch:UntypedStorage._cdata")
 version_of = _need("torch:Tensor._version").__get__
 # A tensor inside `vmap` or `grad` has no numbers of its own.
-# https://github.com/pytorch/pytorch/blob/v2.13.0/torch/_tensor_str.py
+# https://github.com/pytorch/pytorch/blob/v2.16.0/torch/_tensor_str.py
 is_transformed = _need("torch._C:_functorch.is_functorch_wrapped_tensor")
 # Our own ops must be hidden from the user's modes, transforms and autocast.
-# https://github.com/pytorch/pytorch/blob/v2.13.0/torch/_C/__init__.pyi.in
+# https://github.com/pytorch/pytorch/blob/v2.16.0/torch/_C/__init__.pyi.in
 _DISABLING = [
     _need(f"torch._C:{name}")
     for name in (
@@ -71,17 +71,17 @@ _DISABLING = [
 ]
 
 # The frames on the stack tell an op's module and phase. A hook would turn fast paths off.
-# https://github.com/pytorch/pytorch/blob/v2.13.0/torch/nn/modules/module.py
+# https://github.com/pytorch/pytorch/blob/v2.16.0/torch/nn/modules/module.py
 MODULE_CALL: CodeType = _need("torch.nn:Module._call_impl.__code__")
 REGISTERED = r"\._(?:modules|parameters|buffers)\['([^']*)'\]"
-# https://github.com/pytorch/pytorch/blob/v2.13.0/torch/autograd/__init__.py
+# https://github.com/pytorch/pytorch/blob/v2.16.0/torch/autograd/__init__.py
 ENGINE_CALL: CodeType = _need("torch.autograd.graph:_engine_run_backward.__code__")
 SEEDING: CodeType = _need("torch.autograd:_make_grads.__code__")
-# https://github.com/pytorch/pytorch/blob/v2.13.0/torch/utils/checkpoint.py
-_CHECKPOINT = _need("torch.utils.checkpoint:_checkpoint_without_reentrant_generator.__code__")
-_INNER = [code for code in _CHECKPOINT.co_consts if getattr(code, "co_name", "") == "recompute_fn"]
+# https://github.com/pytorch/pytorch/blob/v2.16.0/torch/utils/checkpoint.py
+_HOOKS = _need("torch.utils.checkpoint:_checkpoint_hook.__init__.__code__")
+_INNER = [code for code in _HOOKS.co_consts if getattr(code, "co_name", "") == "unpack_hook"]
 if not _INNER:
-    raise _need.refusal("its checkpoints have no recompute_fn")
+    raise _need.refusal("its checkpoints have no unpack_hook")
 RECOMPUTING = (*_INNER, _need("torch.utils.checkpoint:CheckpointFunction.backward.__code__"))
 
 

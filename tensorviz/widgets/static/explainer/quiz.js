@@ -19,7 +19,7 @@ const formatShape = (shape) => `(${shape.join(", ")}${shape.length === 1 ? "," :
  */
 function readNumber(text) {
   const word = text.trim().toLowerCase().replaceAll("−", "-");
-  if (Object.hasOwn(NAMED, word)) return NAMED[/** @type {keyof NAMED} */ (word)];
+  if (Object.hasOwn(NAMED, word)) return NAMED[/** @type {keyof typeof NAMED} */ (word)];
   const parts = word.split("/").map((part) => (part.trim() ? Number(part) : NaN));
   return parts.length > 2 || parts.some(Number.isNaN) ? undefined : parts[0] / (parts[1] ?? 1);
 }

@@ -23,7 +23,7 @@ export async function unpack(packed) {
   const body = LENGTH_BYTES + new DataView(data).getUint32(0, true);
   return JSON.parse(new TextDecoder().decode(data.slice(LENGTH_BYTES, body)), (_, value) => {
     if (!value?.$array) return value;
-    /** @type {[keyof ARRAYS, number, number]} */
+    /** @type {[keyof typeof ARRAYS, number, number]} */
     const [dtype, start, stop] = value.$array;
     // A copy, because a typed array must start on a multiple of its element's size.
     return new ARRAYS[dtype](data.slice(body + start, body + stop));

@@ -58,6 +58,11 @@ def test_each_element_comes_from_the_one_with_its_number(seed):
     for program in programs(rng):
         step = tv.trace(program, x).steps[-1]
         (result,), relation = map(np.asarray, step.outputs), step.relation()
+        if relation is None:
+            # A scale just above 1 or 2 is applied by some kernels and ignored by others.
+            assert step.op == "upsample_nearest2d"
+            assert result.shape[2] in (4, 8)
+            continue
         for flat in rng.permutation(result.size)[:60]:
             index = np.unravel_index(flat, result.shape)
             sources = zip(step.inputs, relation.sources(index), strict=True)

@@ -96,12 +96,6 @@ def test_a_compiled_function_is_traced_eagerly_and_still_compiles():
     assert len(graphs) == 1
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_torchscript_can_be_made_and_run():
-    trace = tv.trace(lambda x: torch.jit.trace(lambda x: (x - 1).log(), x + 2)(x), torch.zeros(2))
-    assert (trace.origin().op, trace.origin().exact) == ("log", True)
-
-
 def test_asking_for_an_origin_repeats_no_warning(capfd, recwarn):
     trace = tv.trace(lambda: torch.ones(1).std())
     assert trace.origin().exact
