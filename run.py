@@ -3,11 +3,12 @@
 python3 run.py demo [OPTIONS]    open the tour in JupyterLab
 python3 run.py test [ARGS]       run the tests; ARGS go to pytest
 python3 run.py oldest [ARGS]     the same, on the oldest versions that pyproject.toml allows
-python3 run.py lint              ruff, mypy, import-linter and tsc
+python3 run.py lint              ruff, mypy, import-linter and, with Node.js 26, tsc
 python3 run.py wheel             build the wheel, and try it with only its required dependencies
 python3 run.py bench [NAME...]   time tensorviz beside its peers
 
 Each Python gets its own environment, such as `.venv/3.13` for `python3.13 run.py test`.
+The tests use libraries that lack builds for Pythons newer than the one in `.python-version`.
 """
 
 import hashlib
@@ -29,6 +30,7 @@ import tomllib
 
 ROOT = Path(__file__).resolve().parent
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+NEWEST = (ROOT / ".python-version").read_text(encoding="utf-8").strip()
 ENVIRONMENT = ROOT / ".venv" / PYTHON
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 GROUPS = PROJECT["dependency-groups"]
@@ -146,4 +148,8 @@ if __name__ == "__main__":
     commands = {command.__name__: command for command in (demo, test, oldest, lint, wheel, bench)}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
+    too_new = sys.version_info[:2] > tuple(map(int, NEWEST.split(".")))
+    if too_new and sys.argv[1] not in ("demo", "wheel"):
+        python = shutil.which(f"python{NEWEST}") or sys.exit(f"This needs python{NEWEST}.")
+        sys.exit(subprocess.call([python, __file__, *sys.argv[1:]]))
     commands[sys.argv[1]](*sys.argv[2:])
