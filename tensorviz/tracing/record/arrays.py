@@ -39,6 +39,7 @@ class Arrays:
         self.copier = Copier(history.memory)
         # A view's entry ends with the maker of its root's value, to notice writes to the root.
         self.known = ValueTable()
+        self._entry = self.known.get  # A subclass of dict is slow to look its methods up.
         self._largest = max(_SMALL, history.memory * _LARGEST_SHARE)
         self.small = self._largest if eager else _SMALL
         # Too large to copy: they hold the user's array for one step.
@@ -46,8 +47,8 @@ class Arrays:
 
     def value(self, x: Array, location: Location, whole: bool = True) -> Value:
         """Give the array's value. Without `whole`, a large array is not read."""
-        held, value, root = self.known.get(id(x), _UNKNOWN)
-        if held() is not x or (root >= 0 and not self.is_fresh(x)):
+        held, value, root = self._entry(id(x), _UNKNOWN)
+        if held() is not x or (root >= 0 and self._entry(value.buffer, _UNKNOWN)[1].maker != root):
             return self._first_use(x, location, whole)
         if value.shape != x.shape or (value.dtype is not x.dtype and value.dtype != x.dtype):
             return self._reinterpret(x, value, location)
@@ -60,8 +61,8 @@ class Arrays:
 
     def is_fresh(self, x: Array) -> bool:
         """Tell whether an array has a value, and what it views was not written since."""
-        held, value, root = self.known.get(id(x), _UNKNOWN)
-        return held() is x and (root < 0 or self.known.get(value.buffer, _UNKNOWN)[1].maker == root)
+        held, value, root = self._entry(id(x), _UNKNOWN)
+        return held() is x and (root < 0 or self._entry(value.buffer, _UNKNOWN)[1].maker == root)
 
     def shares_known_memory(self, x: Array) -> bool:
         return self.known.current(_root(x)) is not None
@@ -110,14 +111,20 @@ class Arrays:
     def bind(self, x: Array, value: Value, location: Location, written: bool = True) -> None:
         """Note that `x` now holds a value which a step has just given it."""
         key = id(x)
-        held, old, _ = self.known.get(key, _UNKNOWN)
+        held, old, _ = self._entry(key, _UNKNOWN)
         if old.data is x:
             old.discard()
         value.strides, value.buffer = x.strides, key
         self.known[key] = (ref(x), value, -1)
         if x.base is not None and (root := _root(x)) is not x:
             value.buffer = id(root)
-            whole = self._update_root(x, value, root, location, written and held() is x)
+            whole = self.known.current(root)
+            if whole is None or whole.shape != root.shape:
+                whole = Value(root.shape, root.dtype)
+                self._introduce(x, whole, location)
+                whole = self._update_root(x, value, root, whole, location)
+            elif written and held() is x:
+                whole = self._update_root(x, value, root, whole, location)
             self.known[key] = (ref(x), value, whole.maker)
 
     def read_written(self, location: Location) -> None:
@@ -129,15 +136,9 @@ class Arrays:
                     self.value(x, location)
 
     def _update_root(
-        self, x: Array, value: Value, root: Array, location: Location, written: bool
+        self, x: Array, value: Value, root: Array, whole: Value, location: Location
     ) -> Value:
-        """Give the root's value, updated with the view's if that was written."""
-        whole = self.known.current(root)
-        if whole is None or whole.shape != root.shape:
-            whole, written = Value(root.shape, root.dtype), True
-            self._introduce(x, whole, location)
-        if not written:
-            return whole
+        """Give the root a new value: `whole`, with the view's value written into it."""
         layout = Layout.of(root)
         alias = Alias([layout, Layout.of(x)], layout)
         after = self._copy_or_derive(root, [whole, value], alias, False)
@@ -191,7 +192,7 @@ class Arrays:
 
     def _shared_copy(self, x: Array, value: Value) -> Value | None:
         """Give a transposed or reshaped view the copy of the array that it views, if that fits."""
-        copy = self.known.get(value.buffer, _UNKNOWN)[1].copy
+        copy = self._entry(value.buffer, _UNKNOWN)[1].copy
         if not value.lazy or not x.flags.forc or copy is None:
             return None
         shared = Value(x.shape, x.dtype, copy)
