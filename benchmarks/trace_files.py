@@ -25,8 +25,8 @@ print(f"{verdict - start:.2f} s, and {view - start:.2f} s with the debugger's fi
 """
 # The framework, the side of the matrices, the iterations, and whether the NaN is there throughout.
 RUNS = [
-    (np, 1024, 15, False),
-    (np, 1024, 15, True),
+    (np, 1024, 14, False),
+    (np, 1024, 14, True),
     (torch, 1024, 30, False),
     (torch, 1024, 30, True),
     (np, 64, 3900, False),
@@ -46,7 +46,7 @@ def compare(xp, side, iterations, early, folder):
     x = np.random.default_rng(0).uniform(-0.1, 1, (side, side))
     x[0, 0] = -1
     trace = tv.trace(run, xp, x if xp is np else torch.tensor(x).float(), iterations, early)
-    arrays = [np.asarray(step.outputs[0]) for step in trace.steps.held()]
+    arrays = [np.asarray(step.outputs[0]) for step in trace.steps.held() if step.outputs[0].whole]
     path, other = folder / "run.tvtrace", folder / "run.npz"
     where = "from the start" if early else "at the end"
     heading(f"{xp.__name__}, {len(trace.steps):,} ops on {side} x {side}, NaN {where}")

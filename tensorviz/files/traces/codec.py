@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import Enum
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,11 @@ class Encoder:
         self.sources[number] |= {n: lines[n - 1] for n in shown}
         return number
 
+    def _hop(self, hop: model.Hop) -> tuple[int, int, int]:
+        """A path may be as long as the run, so its hops are plain numbers."""
+        element = self.share((hop.index, hop.value), (hop.index, repr(hop.value)))
+        return self._number_of(hop.step), self._number_of(hop.tensor), element
+
     def _encode(self, x: Any) -> Any:
         cls = type(x)
         if cls is model.Location:
@@ -92,6 +98,9 @@ class Encoder:
             fields = {name: self(getattr(x, name)) for name in _FIELDS[cls] if name != "lines"}
             own = {"lines": ["source", self._source(x)], "heading": x.title}
             return ["Location", fields | own, len(self._shared)]
+        if cls is model.Origin:
+            fields = {name: self(getattr(x, name)) for name in _FIELDS[cls] if name != "path"}
+            return ["Origin", fields | {"path": ["path", *chain(*map(self._hop, x.path))]}]
         if cls in _FIELDS:
             return [cls.__name__, {name: self(getattr(x, name)) for name in _FIELDS[cls]}]
         match x:
@@ -143,15 +152,14 @@ class Decoder:
         self,
         objects: Sequence[Any],
         sources: Sequence[dict[str, str]],
-        step: Callable[[int], model.Step],
-        value: Callable[[int], model.Value],
+        **records: Callable[..., Any],
     ) -> None:
+        """`records` make a `step`, a `value` and a `path` from their numbers."""
         self._objects, self._made = objects, dict[int, Any]()
         self._makers: dict[str, Callable[..., Any]] = {
             "ref": self.shared,
             "source": cache(lambda number: _lines(sources[number])),
-            "step": step,
-            "value": value,
+            **records,
             "list": lambda *items: [*map(self, items)],
             "tuple": lambda *items: tuple(map(self, items)),
             "dict": lambda *items: {self(key): self(item) for key, item in items},

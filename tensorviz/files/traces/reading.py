@@ -4,8 +4,8 @@ import contextlib
 import io
 import json
 from array import array
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache, cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from tensorviz.files.traces.writing import BROADCASTS, NONFINITE, SIDE_TABLES
 from tensorviz.ops import registry
 from tensorviz.ops.arguments import map_leaves
 from tensorviz.tracing.analysis.trace import Trace
-from tensorviz.tracing.model import History, Location, Origin, Step, StepKind, Storage, Value
+from tensorviz.tracing.model import History, Hop, Location, Origin, Step, StepKind, Storage, Value
 
 __all__ = ["read_trace"]
 
@@ -62,7 +62,8 @@ class _Reader:
     def __init__(self, read: Read, blame: Blame) -> None:
         self.blame, self._read = blame, read
         contents = json.loads(read("objects.json"))
-        self.decode = Decoder(contents["objects"], contents["sources"], self.step, self.value)
+        records: Any = {"step": self.step, "value": self.value, "path": partial(_SavedPath, self)}
+        self.decode = Decoder(contents["objects"], contents["sources"], **records)
         self.chunk = cache(lambda number: self.table(f"data/{number}", np.uint8))
         self.steps = self.table("steps", np.int64).reshape(-1, 6)
         self._values = self.table("values", np.int64).reshape(-1, 8)
@@ -169,6 +170,26 @@ class _SavedValue(Value):
             steps = self.reader.decode.shared(strides) if strides >= 0 else None
             # NumPy refuses an array that would reach outside its buffer.
             return np.ndarray(self.shape, self.dtype, self.reader.chunk(chunk), start, steps)
+
+
+class _SavedPath(Sequence[Hop]):
+    """The verdict needs none of a path's hops, so each is made when it is asked for."""
+
+    def __init__(self, reader: _Reader, *numbers: int) -> None:
+        self._reader, self._hops = reader, np.array(numbers, np.int64).reshape(-1, 3)
+
+    def __len__(self) -> int:
+        return len(self._hops)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return tuple(map(self.__getitem__, range(len(self))[at]))
+        (step, tensor, element), reader = self._hops[at].tolist(), self._reader
+        with reader.blame():
+            return Hop(reader.step(step), reader.value(tensor), *reader.decode.shared(element))
+
+    def __repr__(self) -> str:
+        return repr(self[:])
 
 
 class _SavedSteps(Mapping[int, Step]):

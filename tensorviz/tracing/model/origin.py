@@ -1,5 +1,6 @@
 """The answer to "where was this NaN born?", and its wording."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -94,7 +95,7 @@ class Origin(_AtStep):
     operands: tuple[Any, ...]
     cause: str
     hint: str
-    path: tuple[Hop, ...] = ()
+    path: Sequence[Hop] = ()
     root: "Origin | None" = None
     suspect: Hop | None = None
     doubts: tuple[str, ...] = ()
