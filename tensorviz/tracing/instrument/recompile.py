@@ -23,7 +23,7 @@ _FUTURE_FLAGS = functools.reduce(
     (getattr(__future__, name).compiler_flag for name in ("annotations", "barry_as_FLUFL")),
 )
 # How a method is looked up depends on the imports in the rest of the file.
-_CALLING_NOISE = {"PUSH_NULL", "EXTENDED_ARG", "NOP", "PRECALL"}
+_CALLING_NOISE = {"PUSH_NULL", "EXTENDED_ARG", "NOP"}
 _LONELY_LINE = 2**30
 _Path = tuple[Any, ...]
 
@@ -38,16 +38,13 @@ def compile_module(tree: ast.Module | ast.Expression, file: str, flags: int = 0)
 def instrumented_code(function: FunctionType) -> CodeType | None:
     """Give a function's instrumented code, or `None` if its source is missing or has changed."""
     code = function.__code__
-    linecache.lazycache(code.co_filename, function.__globals__)
-    instrumented = _instrumented(
-        code.co_filename, code.co_qualname, code, _Lines.of(code.co_filename)
-    )
-    if instrumented is None:
-        linecache.checkcache(code.co_filename)
-        instrumented = _instrumented(
-            code.co_filename, code.co_qualname, code, _Lines.of(code.co_filename)
-        )
-    return instrumented
+    find = functools.partial(_instrumented, code.co_filename, code.co_qualname, code)
+    if instrumented := find(_Lines.of(code.co_filename)):
+        return instrumented
+    linecache.checkcache(code.co_filename)
+    with quietly():  # This finds source in a zip, and warns of a module that was made by hand.
+        linecache.lazycache(code.co_filename, function.__globals__)
+    return find(_Lines.of(code.co_filename))
 
 
 class _Lines:
@@ -73,7 +70,7 @@ def _instrumented(file: str, qualname: str, code: CodeType, source: _Lines) -> C
     try:
         with quietly():  # The user saw any warnings at the first compile.
             for path in _definitions(source).get((code.co_name, code.co_firstlineno), []):
-                if _spans(path[-1], code) and _is_source_of(path, code):
+                if _spans(path[-1], code) and _is_source_of(path, code, source):
                     return _rewrite(path, code)
     except (SyntaxError, ValueError, RecursionError):
         pass
@@ -112,7 +109,7 @@ def _spans(node: Any, code: CodeType) -> bool:
     )
 
 
-def _is_source_of(path: _Path, code: CodeType) -> bool:
+def _is_source_of(path: _Path, code: CodeType, source: _Lines) -> bool:
     """Check that the file was not edited since the function was loaded."""
     by_pytest = any(name.startswith("@py") for each in nested_in(code) for name in each.co_names)
     node, like = path[-1], code
@@ -121,10 +118,14 @@ def _is_source_of(path: _Path, code: CodeType) -> bool:
         node.lineno = node.end_lineno = _LONELY_LINE
         node.end_col_offset = node.col_offset
         like = code.replace(co_firstlineno=_LONELY_LINE)
-    return any(
+    if any(
         by_pytest or plain == code or _instructions(plain) == _instructions(code)
         for plain in _compile(path, node, like)
-    )
+    ):
+        return True
+    # The file's imports also decide how a call with many keywords is compiled.
+    text, flags = "".join(source.lines), ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    return like is code and code in nested_in(compile(text, "", "exec", flags, True))
 
 
 def _rewrite(path: _Path, code: CodeType) -> CodeType:
@@ -185,5 +186,5 @@ def _instructions(code: CodeType) -> list[Any]:
             essence.append(_instructions(argument))
         elif name not in _CALLING_NOISE:
             shown = sorted(map(repr, argument)) if type(argument) is frozenset else repr(argument)
-            essence.append((name.replace("LOAD_METHOD", "LOAD_ATTR"), shown))
+            essence.append((name, shown))
     return essence

@@ -7,6 +7,7 @@ import difflib
 import fractions
 import gc
 import pickle
+import runpy
 import statistics
 import sys
 import textwrap
@@ -277,3 +278,13 @@ def test_scipy_and_scikit_learn(include):
     trace = same(program, include=include)
     assert trace.origin() is None
     assert len(trace.steps) > (2000 if include else 10)
+
+
+def test_a_function_that_passes_many_keywords_to_an_imported_one_is_traced(tmp_path):
+    keywords = ", ".join(f"k{i}=x" for i in range(15))
+    (path := tmp_path / "keywords.py").write_text(
+        "import types\nimport numpy as np\n"
+        f"def run(x):\n    return np.log(types.SimpleNamespace({keywords}).k0)\n"
+    )
+    trace = tv.trace(runpy.run_path(str(path))["run"], np.ones(2))
+    assert (trace.steps[-1].op, trace.notes) == ("log", ())
