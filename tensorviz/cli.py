@@ -71,7 +71,9 @@ def _parser() -> argparse.ArgumentParser:
     trace.add_argument(
         "--include", action="append", default=[], metavar="PACKAGE", help="trace inside it"
     )
-    trace.add_argument("--save", metavar="PATH", help="write the trace, as .tvtrace or .html")
+    trace.add_argument(
+        "--save", action="append", default=[], metavar="PATH", help="write it as .tvtrace or .html"
+    )
     trace.add_argument(
         "--json", action="store_true", help="print JSON, and send the script's output to stderr"
     )
@@ -138,7 +140,7 @@ def _trace(options: argparse.Namespace) -> int:
         source = Path(file).read_bytes()
     except OSError as error:
         raise BadValueError(f"Cannot read {options.script}: {error.strerror}.") from None
-    target = options.save is not None and _writable(options.save)
+    targets = [_writable(path) for path in options.save]
     script = sys.modules["__main__"] = ModuleType("__main__")
     script.__file__ = file
     sys.argv = [options.script, *options.args]
@@ -156,7 +158,7 @@ def _trace(options: argparse.Namespace) -> int:
     if trace is None:
         return status
     report_trace(trace, options.json)
-    if target:
+    for target in targets:
         trace.save(target)
     return status or _FOUND * bool(trace.origins())
 

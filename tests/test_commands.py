@@ -127,11 +127,13 @@ x = np.log(np.array([1.0, 0.0])) * 0
 
 def test_a_script_s_trace_is_saved_and_shown_again(tmp_path):
     (tmp_path / "train.py").write_text(NOISY)
-    done = tensorviz(tmp_path, "trace", "--json", "--save", "run.tvtrace", "train.py")
+    saves = ["--save", "run.tvtrace", "--save", "run.html"]
+    done = tensorviz(tmp_path, "trace", "--json", *saves, "train.py")
     assert (done.returncode, "epoch 1" in done.stderr, "child" in done.stderr) == (1, True, True)
     (origin,) = (report := json.loads(done.stdout))["origins"]
     assert (origin["kind"], origin["line"], origin["index"]) == ("nan", 5, [1])
     assert (origin["operands"], origin["root"]["op"]) == (["-inf", 0], "log")
+    assert (tmp_path / "run.html").exists()
     (tmp_path / "train.py").unlink()
     assert tensorviz(tmp_path, "show", "--json", "run.tvtrace").stdout == done.stdout
     shown = tensorviz(tmp_path, "show", "run.tvtrace")

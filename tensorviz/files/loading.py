@@ -29,7 +29,7 @@ _MISTAKES = {
     b"<html": "it is a web page, so its download went wrong",
     b"\x1f\x8b": "it is packed with gzip. Unpack it first",
     b"gguf": f"GGUF is not supported. The formats are {_FORMATS}",
-    b"\x80": "it is a plain pickle, which could run code. Save it with np.savez or torch.save",
+    b"\x80": "it is a plain pickle, which could run code. Use np.savez, torch.save or trace.save",
 }
 
 

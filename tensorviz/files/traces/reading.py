@@ -247,7 +247,7 @@ class _SavedTrace(Trace):
     """Its origins are those that were found before it was saved."""
 
     def __init__(self, reader: _Reader) -> None:
-        header, self._result_values = reader.header, reader.header["result"]
+        header = self._header = reader.header
         notes, failed, error = header["notes"], header["failed"], header["error"]
         super().__init__(
             None, _SavedHistory(reader), header["results"], self._find, notes, failed, error
@@ -260,22 +260,23 @@ class _SavedTrace(Trace):
 
     @cached_property
     def result(self) -> Any:
-        """Its tensors come back as read-only NumPy arrays."""
+        """Its tensors come back as read-only NumPy arrays, where the file has all of them."""
+        arrays = set(self._header["arrays"])
 
         def load(x: Any) -> Any:
-            if isinstance(x, Value) and (x.whole or x.recipe):
+            if isinstance(x, Value) and x in arrays and (x.whole or x.recipe):
                 self.returned.append((numbers := x.load()[()], x))
                 return numbers
             return x
 
-        return map_leaves(load, self._result_values)
+        return map_leaves(load, self._header["result"])
 
-    @property
-    def result_values(self) -> object:
-        return self._result_values
+    @cached_property
+    def _by_id(self) -> dict[int, Value]:
+        return {id(x): value for x, value in self.returned}
 
     def _find(self, tensor: Any) -> Value | None:
-        return next((value for x, value in self.returned if x is tensor), None)
+        return self._by_id.get(id(tensor)) if self.returned else None
 
 
 def _require(holds: object, otherwise: str) -> None:

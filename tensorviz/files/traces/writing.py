@@ -12,6 +12,7 @@ import numpy as np
 from tensorviz.core.sources.text import count_text
 from tensorviz.files.traces.codec import Encoder
 from tensorviz.files.traces.numbers import Chunks
+from tensorviz.files.traces.results import saved_result
 from tensorviz.ops import Operand, registry
 from tensorviz.tracing.analysis.broadcasts import suspect_broadcasts
 from tensorviz.tracing.analysis.diagnosis import unexplained
@@ -144,7 +145,7 @@ class _Writer:
             "notes": notes,
             "error": trace.error,
             "failed": trace.failed,
-            "result": trace.result_values,
+            **saved_result(trace),
             "results": trace.results,
             "ends": trace.ends,
             "origin": trace.origin(),

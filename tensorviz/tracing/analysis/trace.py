@@ -12,11 +12,10 @@ import numpy as np
 
 from tensorviz.core.errors import BadTypeError, BadValueError, NotKeptError
 from tensorviz.core.sources.text import count_text
-from tensorviz.core.sources.tree import is_collection, leaves
+from tensorviz.core.sources.tree import leaves
 from tensorviz.core.stats.checks import any_of
 from tensorviz.core.upcalls import UPCALLS
 from tensorviz.ops import is_generous, meaning
-from tensorviz.ops.arguments import map_leaves
 from tensorviz.ops.call import Index, Mask
 from tensorviz.tracing.analysis.broadcasts import accidental_broadcasts
 from tensorviz.tracing.analysis.lineage import lineage
@@ -68,7 +67,7 @@ class Trace:
         self.error = error
         self.results = results
         self.returned: list[tuple[Any, Value]] = []  # each tensor in the result, with its value
-        self._lookup = lookup
+        self.lookup = lookup
 
     def origin(self, value: Any = None, index: Any = None) -> Origin | None:
         """Follow one NaN or Inf back to the op that made it.
@@ -120,22 +119,6 @@ class Trace:
         file of that name stays whole until the new one is.
         """
         UPCALLS.save_trace(self, path)
-
-    @property
-    def result_values(self) -> object:
-        """The result as lists, tuples and dicts, with a value in place of each tensor."""
-        values = {id(tensor): value for tensor, value in self.returned}
-
-        def replaced(x: Any) -> object:
-            if id(x) in values or not is_collection(x):
-                return values.get(id(x), x)
-            return {path: values.get(id(leaf)) for path, leaf in leaves(x, gradients=False)}
-
-        try:
-            leaves(self.result)
-            return values.get(id(self.result)) or map_leaves(replaced, self.result)
-        except (BadValueError, RecursionError):  # It is too large, or holds itself.
-            return None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled trace is its `.tvtrace`."""
@@ -258,7 +241,7 @@ class Trace:
         tensors = [value] if isinstance(value, Value) else [leaf for _, leaf in leaves(value)]
         if not tensors:
             raise BadTypeError(f"Cannot follow a {type(value).__name__} back: it holds no tensor.")
-        known = [x if isinstance(x, Value) else self._lookup(x) for x in tensors]
+        known = [x if isinstance(x, Value) else self.lookup(x) for x in tensors]
         if any(v is None and any_of(x, "nonfinite") for x, v in zip(tensors, known, strict=True)):
             raise BadValueError(
                 "The trace never saw this tensor. Pass one that the traced code made or used, "

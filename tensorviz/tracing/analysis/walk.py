@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from tensorviz.core.errors import NotKeptError
+from tensorviz.core.errors import MissingRuleError, NotKeptError
 from tensorviz.ops import picks, remark
 from tensorviz.ops.call import Diagnosis, Index, Indices, Mask, Operand, Relation
 from tensorviz.tracing.analysis.diagnosis import UNSEEN_WRITE, diagnose, doubt_at, rule_of
@@ -134,7 +135,9 @@ def born_at(history: History, birth: Hop, kind: str) -> Origin:
     )
     suspect = found.suspect and (step.inputs[found.suspect[0]], found.suspect[1])
     root = _root(history, birth, relation, kind, suspect)
-    lead = list(islice(follow(history, *suspect), _LONGEST_LEAD)) if suspect else []
+    lead: list[Hop] = []
+    with suppress(MissingRuleError):  # What led up to the birth is only for a remark.
+        lead.extend(islice(follow(history, *suspect), _LONGEST_LEAD) if suspect else ())
     found = found if root else _with_remark(found, lead, step.phase)
     why = doubt and doubt.value.format(step.subject or step.op)
     return Origin(

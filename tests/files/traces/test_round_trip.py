@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import dataclasses
 import json
 import pickle
 import runpy
@@ -183,6 +184,38 @@ def test_the_result_comes_back_as_numpy(tmp_path):
         "sqrt",
         "log",
     ]
+
+
+@dataclasses.dataclass
+class Report:
+    losses: list
+    epoch: int
+    masked: object
+
+
+def test_numbers_in_lists_are_followed_and_a_masked_array_does_not_pose_as_a_plain_one(tmp_path):
+    def program(x):
+        losses = [float(x.sum()), float(np.log(x).sum())]
+        return Report(losses, 3, np.ma.array(np.sqrt(x), mask=[1, 0]))
+
+    loaded = reopened(tv.trace(program, np.array([4.0, -1])), tmp_path)
+    for trace in loaded, copy.deepcopy(loaded):
+        losses, epoch, masked = trace.result.values()
+        assert (type(losses), losses[0], epoch) == (list, 3, 3)
+        assert trace.origin(losses[1]).op == "log"
+        assert "sum" in [hop.op for hop in trace.follow(losses[0])]
+        assert not isinstance(masked, np.ndarray)
+        assert trace.origin(masked, 1).op == "sqrt"
+
+
+def test_a_birth_after_an_op_that_needs_pytorch_is_found_without_it(tmp_path, monkeypatch):
+    def program(x):
+        return torch.nn.functional.interpolate(x, scale_factor=2, mode="linear").log()
+
+    trace = tv.trace(program, -torch.ones(1, 1, 2))
+    loaded, expected = reopened(trace, tmp_path), str(trace.origin(index=(0, 0, 3)))
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert str(loaded.origin(index=(0, 0, 3))) == expected
 
 
 def test_the_context_of_a_step_is_kept(tmp_path):

@@ -90,4 +90,6 @@ def _as_tensor(value: Value, device: Any) -> Any:
         return torch.tensor(numbers, device=device) if numbers.ndim else numbers.item()
     if numbers.dtype.isbuiltin != 1:  # PyTorch takes no bfloat16 or float8 from NumPy.
         numbers = numbers.view(f"i{numbers.itemsize}")
-    return torch.from_numpy(numbers).view(value.key[3]).to(device)
+    tensor = torch.from_numpy(numbers).view(value.key[3])
+    # A device's kernel may read an operand on the host, as attention does its random seed.
+    return tensor if value.unscanned is None else tensor.to(device)

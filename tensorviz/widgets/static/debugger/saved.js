@@ -9,7 +9,7 @@ import { mount as mountDebugger } from "./debugger.js";
  */
 
 const NOT_SAVED =
-  "This page holds only the steps that are listed. For the rest, save the trace as .tvtrace and open it with tv.load.";
+  "This page holds only the steps that are listed, with the elements that you see. To inspect a tensor or follow another element, save the trace as .tvtrace and open it with tv.load.";
 
 /**
  * @param {HTMLElement} root
