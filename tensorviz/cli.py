@@ -132,7 +132,7 @@ def _show(options: argparse.Namespace) -> int:
 
 
 def _trace(options: argparse.Namespace) -> int:
-    from tensorviz.listing import report_trace
+    from tensorviz.reporting import report_trace
     from tensorviz.tracing.run import DEFAULT_MEMORY, Run
 
     file = os.path.abspath(options.script)

@@ -1,12 +1,9 @@
 """`tensorviz show`: a file's tensors, two files' differences or a verdict, as text or JSON."""
 
 import argparse
-import functools
-import json
-import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tensorviz.core.errors import BadValueError
 from tensorviz.core.sources.tree import leaves
@@ -16,19 +13,13 @@ from tensorviz.core.stats.locate import locate
 from tensorviz.core.terminal import report
 from tensorviz.files.disk import BadFileError
 from tensorviz.files.loading import load
+from tensorviz.reporting import json_number, report_json, report_trace
 from tensorviz.widgets.inspector.collection import BAD_KINDS, Collection, TensorRow
 
-if TYPE_CHECKING:
-    from tensorviz.tracing.analysis.trace import Trace
-    from tensorviz.tracing.model import Origin
-
-__all__ = ["report_trace", "show_files"]
-
-_ORIGIN = "kind op file line source phase module index cause hint spoils exact doubts".split()  # noqa: SIM905
+__all__ = ["show_files"]
 
 _COUNTS = ("size", "nan", "posinf", "neginf", "zeros")
 _STATISTICS = ("min", "max", "mean", "std")
-_json = functools.partial(json.dumps, allow_nan=False)
 
 
 def show_files(options: argparse.Namespace) -> bool:
@@ -41,7 +32,10 @@ def show_files(options: argparse.Namespace) -> bool:
         raise BadValueError("Cannot check for NaN or Inf while comparing. Check each file alone.")
     a, b = (_tensors(load(path, options.dtype)) for path in (options.file, options.other))
     found = compare(a, b, options.rtol, options.atol, options.limit)
-    report(_json(_of_comparisons(found)) if options.json else str(found))
+    if options.json:
+        report_json(_of_comparisons(found))
+    else:
+        report(str(found))
     return bool(options.fail_on_difference and not found.equal)
 
 
@@ -52,26 +46,9 @@ def _tensors(loaded: Any) -> Mapping[str, Any]:
     return contents if isinstance(contents, Mapping) else {"tensor": contents}
 
 
-def report_trace(trace: "Trace", as_json: bool) -> None:
-    """Print a trace's verdict."""
-    if not as_json:
-        return report(str(trace))
-    origins = [_of_origin(origin) for origin in trace.origins()]
-    facts = {"ops": len(trace.steps), "error": trace.error or None, "notes": trace.notes}
-    report(_json({"verdict": str(trace), "origins": origins, **facts}))
-
-
 def _is_trace(loaded: object) -> bool:
     """Importing `Trace` to ask would slow down the listing of every other file."""
     return hasattr(type(loaded), "origins")
-
-
-def _of_origin(origin: "Origin") -> dict[str, Any]:
-    return {
-        **{name: getattr(origin, name) for name in _ORIGIN},
-        "operands": [str(x) if isinstance(x, complex) else _number(x) for x in origin.operands],
-        "root": origin.root and _of_origin(origin.root),
-    }
 
 
 def _show_one(options: argparse.Namespace) -> bool:
@@ -85,7 +62,10 @@ def _show_one(options: argparse.Namespace) -> bool:
     if not leaves(contents):
         raise BadFileError(options.file, "it holds no tensor")
     table = Collection(contents, name=Path(options.file).name)
-    report(_json(_of_table(table, options)) if options.json else table.describe(every=True))
+    if options.json:
+        report_json(_of_table(table, options))
+    else:
+        report(table.describe(every=True))
     summaries = [row.summary for row in table.rows if row.summary]
     if options.fail_on_nan and any(found.nan for found in summaries):
         return True
@@ -120,7 +100,7 @@ def _of_row(row: TensorRow, limit: int) -> dict[str, Any]:
         "dtype": found.dtype_name,
         "shape": found.shape,
         **{name: getattr(found, name) for name in _COUNTS},
-        **{name: _number(getattr(found, name)) for name in _STATISTICS},
+        **{name: json_number(getattr(found, name)) for name in _STATISTICS},
         "indices": {kind: where.indices.tolist() for kind, where in places.items()},
         "findings": [str(finding) for where in places.values() for finding in where.findings],
     }
@@ -128,7 +108,7 @@ def _of_row(row: TensorRow, limit: int) -> dict[str, Any]:
 
 def _of_comparisons(found: Comparisons) -> dict[str, Any]:
     def errors(of: Comparison | Comparisons) -> dict[str, Any]:
-        largest = {"max_abs": _number(of.max_abs), "max_rel": _number(of.max_rel)}
+        largest = {"max_abs": json_number(of.max_abs), "max_rel": json_number(of.max_rel)}
         return {"equal": of.equal, "count": of.count, **largest}
 
     tensors = [
@@ -136,10 +116,3 @@ def _of_comparisons(found: Comparisons) -> dict[str, Any]:
         for path, one in found.items()
     ]
     return {**errors(found), "tensors": tensors, "unmatched": dict(found.unmatched)}
-
-
-def _number(value: Any) -> Any:
-    """JSON has no infinity, and its readers have no long double."""
-    if value is None or isinstance(value, int):
-        return value
-    return float(value) if math.isfinite(value) else str(value)

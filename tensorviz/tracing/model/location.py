@@ -10,7 +10,6 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from importlib import resources
 from types import CodeType, FrameType
 from typing import Any
 
@@ -111,7 +110,7 @@ def _normal(path: str) -> str:
 
 
 _remembered = functools.lru_cache(maxsize=2**12)(_normal)
-_OURS = _normal(str(resources.files(__name__.partition(".")[0])))
+_OURS = _normal(sys.modules[__name__.partition(".")[0]].__path__[0])
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 
 
