@@ -220,7 +220,7 @@ class Run:
             notes.append(f"The result is a {kind}, which has yet to run. Trace code that runs it.")
         lookup = partial(recorder.recorded, location=location)
         trace = Trace(result, recorder.history, results, lookup, notes, failed, error)
-        trace.returned = returned
+        trace.returned = {id(tensor): (tensor, value) for tensor, value in returned}
         parts = [recorder, recorder.arrays, self._listener, *recorder.backends.values()]
         weakref.finalize(trace, _break_cycles, parts).atexit = False
         return trace

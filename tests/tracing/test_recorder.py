@@ -35,6 +35,7 @@ def test_a_back_end_records_code_that_was_not_rewritten(name, xp, make):
     ("setup", "missing"),
     [
         ("import torch as xp; del xp._C._storage_Use_Count", "torch._C._storage_Use_Count"),
+        ("import jax.numpy as xp, jax._src.interpreters.ad as ad; del ad.standard_jvp2", "jvp2"),
         ("import jax.numpy as xp, jax._src.core as core; del core.NamedAxisEffect", "AxisEffect"),
     ],
 )

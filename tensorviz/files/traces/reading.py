@@ -265,18 +265,15 @@ class _SavedTrace(Trace):
 
         def load(x: Any) -> Any:
             if isinstance(x, Value) and x in arrays and (x.whole or x.recipe):
-                self.returned.append((numbers := x.load()[()], x))
+                numbers = x.load()[()]
+                self.returned[id(numbers)] = numbers, x
                 return numbers
             return x
 
         return map_leaves(load, self._header["result"])
 
-    @cached_property
-    def _by_id(self) -> dict[int, Value]:
-        return {id(x): value for x, value in self.returned}
-
     def _find(self, tensor: Any) -> Value | None:
-        return self._by_id.get(id(tensor)) if self.returned else None
+        return self.returned.get(id(tensor), (tensor, None))[1]
 
 
 def _require(holds: object, otherwise: str) -> None:

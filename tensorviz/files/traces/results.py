@@ -21,13 +21,12 @@ def saved_result(trace: Trace) -> dict[str, object]:
     a data frame or a masked array has 0 for text and for masked elements.
     """
     result, arrays = trace.result, []
-    values = {id(tensor): value for tensor, value in trace.returned}
 
     def replaced(x: Any) -> object:
         if is_collection(x):
             found = leaves(x, gradients=False, others=True)
             return {path: map_leaves(replaced, leaf) for path, leaf in found}
-        value = values.get(id(x))
+        _, value = trace.returned.get(id(x), (x, None))
         if value is None and isinstance(x, float | np.number):  # It is one of a list of numbers.
             value = trace.lookup(x)
             value = value if value and trace.steps.holds(value.maker) else None

@@ -12,8 +12,17 @@ from tensorviz.ops import everything, needs_values, picks
 from tensorviz.ops.arguments import loaded
 from tensorviz.ops.call import Mask, Operand
 from tensorviz.tracing.analysis.diagnosis import rule_of
-from tensorviz.tracing.model import KINDS, Bits, Step, StepKind, Value
-from tensorviz.tracing.model.origin import Origin, OriginKey, OriginMask, OriginMasks
+from tensorviz.tracing.model import (
+    KINDS,
+    Bits,
+    Origin,
+    OriginKey,
+    OriginMask,
+    OriginMasks,
+    Step,
+    StepKind,
+    Value,
+)
 
 __all__ = ["Propagator", "has_births"]
 

@@ -22,8 +22,17 @@ from tensorviz.tracing.analysis.lineage import lineage
 from tensorviz.tracing.analysis.propagation import Propagator
 from tensorviz.tracing.analysis.unhandled import is_excused, unhandled
 from tensorviz.tracing.analysis.walk import follow, walk
-from tensorviz.tracing.model import KINDS, History, Step, Value, first_marked
-from tensorviz.tracing.model.origin import Hop, Origin, OriginKey, OriginMasks
+from tensorviz.tracing.model import (
+    KINDS,
+    History,
+    Hop,
+    Origin,
+    OriginKey,
+    OriginMasks,
+    Step,
+    Value,
+    first_marked,
+)
 from tensorviz.tracing.model.steps import check_index
 
 __all__ = ["Trace"]
@@ -66,7 +75,8 @@ class Trace:
         self.failed = failed
         self.error = error
         self.results = results
-        self.returned: list[tuple[Any, Value]] = []  # each tensor in the result, with its value
+        # By its id, each tensor in the result, with its value.
+        self.returned: dict[int, tuple[Any, Value]] = {}
         self.lookup = lookup
 
     def origin(self, value: Any = None, index: Any = None) -> Origin | None:

@@ -13,9 +13,18 @@ from tensorviz.ops import picks, remark
 from tensorviz.ops.call import Diagnosis, Index, Indices, Mask, Operand, Relation
 from tensorviz.tracing.analysis.diagnosis import UNSEEN_WRITE, diagnose, doubt_at, rule_of
 from tensorviz.tracing.analysis.heuristics import guess_sources
-from tensorviz.tracing.model import Doubt, History, Hop, Origin, Step, StepKind
+from tensorviz.tracing.model import (
+    Doubt,
+    History,
+    Hop,
+    Origin,
+    Step,
+    StepKind,
+    Value,
+    first_marked,
+    kind_of,
+)
 from tensorviz.tracing.model.history import Sketch
-from tensorviz.tracing.model.values import Value, first_marked, kind_of
 
 __all__ = ["Prefer", "bad_source", "born_at", "follow", "walk"]
 

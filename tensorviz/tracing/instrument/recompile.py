@@ -124,8 +124,14 @@ def _is_source_of(path: _Path, code: CodeType, source: _Lines) -> bool:
     ):
         return True
     # The file's imports also decide how a call with many keywords is compiled.
+    return like is code and code in nested_in(_whole_file(source))
+
+
+@functools.lru_cache(maxsize=64)
+def _whole_file(source: _Lines) -> CodeType:
     text, flags = "".join(source.lines), ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    return like is code and code in nested_in(compile(text, "", "exec", flags, True))
+    module: CodeType = compile(text, "", "exec", flags, True)
+    return module
 
 
 def _rewrite(path: _Path, code: CodeType) -> CodeType:

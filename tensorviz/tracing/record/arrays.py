@@ -118,12 +118,11 @@ class Arrays:
         self.known[key] = (ref(x), value, -1)
         if x.base is not None and (root := _root(x)) is not x:
             value.buffer = id(root)
-            whole = self.known.current(root)
+            whole, written = self.known.current(root), written and held() is x
             if whole is None or whole.shape != root.shape:
-                whole = Value(root.shape, root.dtype)
+                whole, written = Value(root.shape, root.dtype), True
                 self._introduce(x, whole, location)
-                whole = self._update_root(x, value, root, whole, location)
-            elif written and held() is x:
+            if written:
                 whole = self._update_root(x, value, root, whole, location)
             self.known[key] = (ref(x), value, whole.maker)
 

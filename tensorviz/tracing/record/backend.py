@@ -1,7 +1,5 @@
 """What the recorder needs of a framework's back end."""
 
-import pkgutil
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -10,15 +8,7 @@ from typing import Any
 from tensorviz.core.errors import BadTypeError
 from tensorviz.tracing.model import Location, Value
 
-__all__ = [
-    "Arguments",
-    "Backend",
-    "Finish",
-    "Keywords",
-    "PrivateNames",
-    "Unsupported",
-    "UnsupportedVersionError",
-]
+__all__ = ["Arguments", "Backend", "Finish", "Keywords", "Unsupported", "UnsupportedVersionError"]
 
 Arguments = tuple[Any, ...]
 Keywords = Mapping[str, Any]
@@ -75,24 +65,3 @@ class Unsupported(Backend):
         raise UnsupportedVersionError(self._message)
 
     value = begin = refuse
-
-
-class PrivateNames:
-    """Checks, when a back end loads, that its framework has the private names that it needs."""
-
-    def __init__(self, package: str, tested: str) -> None:
-        self._package, self._tested = package, tested
-
-    def __call__(self, name: str) -> Any:
-        """Give the object that `module:attribute` names, or refuse the framework."""
-        try:
-            return pkgutil.resolve_name(name)
-        except (ImportError, AttributeError):
-            raise self.refusal(f"it has no {name.replace(':', '.')}") from None
-
-    def refusal(self, why: str) -> UnsupportedVersionError:
-        version = getattr(sys.modules[self._package], "__version__", "")
-        return UnsupportedVersionError(
-            f"Cannot trace {self._package} {version}: {why}. "
-            f"Tracing is tested with {self._package} {self._tested}."
-        )

@@ -133,7 +133,8 @@ class DebuggerPresenter(Presenter):
             else ""
         )
         if nonfinite := self.timeline["nonfinite"]:
-            aside = f"Others are still alive at the end: see step {nonfinite['first']}."
+            first = nonfinite["first"]
+            aside = f"Other tensors with a NaN or Inf are still alive at the end: see step {first}."
         return stop or [Statement(self.trace.verdict, "", aside)]
 
     def text(self) -> str:

@@ -10,9 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorviz.ops import picks
-from tensorviz.ops.families import Elementwise, Movement, Reversed, Scatter, Shape, Windows
-from tensorviz.ops.families.contraction import Contraction
-from tensorviz.ops.families.lanes import Reduction, Scan
+from tensorviz.ops.families import (
+    Contraction,
+    Elementwise,
+    Movement,
+    Reduction,
+    Reversed,
+    Scan,
+    Scatter,
+    Shape,
+    Windows,
+)
 from tensorviz.tracing.model import Value
 from tensorviz.widgets.explainer.colours import (
     axis_colours,

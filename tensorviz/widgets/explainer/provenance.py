@@ -11,8 +11,15 @@ from tensorviz.core.errors import BadTypeError, BadValueError
 from tensorviz.core.tensor.axis_names import agreed
 from tensorviz.ops import Wiring, everything, meaning
 from tensorviz.ops.call import Index, Mask, Operand
-from tensorviz.ops.families import Elementwise, Family, Indexing, Labelled, Lanes
-from tensorviz.ops.families.movement import Reshape, Transpose
+from tensorviz.ops.families import (
+    Elementwise,
+    Family,
+    Indexing,
+    Labelled,
+    Lanes,
+    Reshape,
+    Transpose,
+)
 from tensorviz.tracing.model import History, Step, Value
 from tensorviz.widgets.code.notation import abridge, assigned_name, notation_of
 from tensorviz.widgets.explainer.panel import Panel

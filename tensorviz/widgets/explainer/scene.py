@@ -10,11 +10,19 @@ import numpy as np
 
 from tensorviz.ops import Held, Wiring, everything, meaning
 from tensorviz.ops.call import Index, Indices, Operand, Relation
-from tensorviz.ops.families import Composed, Elementwise, Family, Lanes, Movement, Windows
+from tensorviz.ops.families import (
+    Composed,
+    Contraction,
+    Elementwise,
+    Everything,
+    Family,
+    Labelled,
+    Lanes,
+    Movement,
+    Windows,
+)
 from tensorviz.ops.families.base import one, union
-from tensorviz.ops.families.contraction import Contraction
 from tensorviz.ops.families.elementwise import aligned
-from tensorviz.ops.families.labelled import Everything, Labelled
 from tensorviz.tracing.model import Step
 from tensorviz.widgets.code.notation import abridge, notation_of
 from tensorviz.widgets.explainer.formulas import Formula, Picked

@@ -38,7 +38,7 @@ _MOST_PANELS = 6
 _COLOURS = {"": "ink", "bold": "ink", "clash": "alarm-ink"}
 
 
-class _LitPanel(NamedTuple):
+class _PanelTile(NamedTuple):
     """A panel, the cells to light in it and to frame, and the sign that follows it."""
 
     panel: Panel
@@ -117,37 +117,37 @@ def draw_page(page: Page, heading: str, flat: int | None, predict: str | None) -
     return figure
 
 
-def _tiles(page: Page, flat: int | None, hidden: bool) -> tuple[list[_LitPanel], Line]:
+def _tiles(page: Page, flat: int | None, hidden: bool) -> tuple[list[_PanelTile], Line]:
     scene, joints = page.scene, [*page.joints, ""]
     count = len(scene.inputs)
     formula: Line = []
     if hidden:
         joints[count - 1] += " ?"
         bare = [panel.bare() for panel in scene.inputs]
-        tiles = [_LitPanel(p, p.window(), (), (), j) for p, j in zip(bare, joints, strict=False)]
+        tiles = [_PanelTile(p, p.window(), (), (), j) for p, j in zip(bare, joints, strict=False)]
     elif flat is None:
         if not scene.result:
             joints[count - 1] = ""
         tiles = [
-            _LitPanel(p, p.window(), (), (), j) for p, j in zip(scene.panels, joints, strict=False)
+            _PanelTile(p, p.window(), (), (), j) for p, j in zip(scene.panels, joints, strict=False)
         ]
     else:
         reading, windows = page.focus(flat)
         lit = [*reading.sources, np.array([flat])]
-        tiles = list(map(_LitPanel, scene.panels, windows, lit, [*reading.frames, []], joints))
+        tiles = list(map(_PanelTile, scene.panels, windows, lit, [*reading.frames, []], joints))
         formula = reading.formula
     return _abridged(tiles, count), formula
 
 
-def _abridged(tiles: list[_LitPanel], operands: int) -> list[_LitPanel]:
+def _abridged(tiles: list[_PanelTile], operands: int) -> list[_PanelTile]:
     if operands <= _MOST_PANELS:
         return tiles
     last = tiles[_MOST_PANELS - 1]._replace(joint=f"… {tiles[operands - 1].joint}")
     return [*tiles[: _MOST_PANELS - 1], last, *tiles[operands:]]
 
 
-def _rows(tiles: Sequence[_LitPanel], cell: float, room: float) -> Iterator[list[_LitPanel]]:
-    row: list[_LitPanel] = []
+def _rows(tiles: Sequence[_PanelTile], cell: float, room: float) -> Iterator[list[_PanelTile]]:
+    row: list[_PanelTile] = []
     for tile in tiles:
         if row and sum(each.advance(cell) for each in (*row, tile)) > room:
             yield row
@@ -157,7 +157,7 @@ def _rows(tiles: Sequence[_LitPanel], cell: float, room: float) -> Iterator[list
         yield row
 
 
-def _draw_tile(axes: Axes, tile: _LitPanel, x: float, top: float, cell: float) -> None:
+def _draw_tile(axes: Axes, tile: _PanelTile, x: float, top: float, cell: float) -> None:
     """Draw the cells, and a bar along each side that stands for a coloured axis."""
     panel, window = tile.panel, tile.window
     if window is None or not len(window.flats):

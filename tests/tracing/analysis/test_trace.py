@@ -7,7 +7,7 @@ from scipy import special
 import tensorviz as tv
 from tensorviz.tracing.backends import BACKENDS
 from tensorviz.tracing.instrument.type_kinds import FRAMEWORKS
-from tensorviz.tracing.record.backend import PrivateNames
+from tensorviz.tracing.record.private_names import PrivateNames
 
 WEIGHTS = np.array([[1.0, np.inf], [0.0, 1.0]])
 

@@ -8,8 +8,17 @@ from typing import Any
 import numpy as np
 
 from tensorviz.ops import Site, Wiring, rule
-from tensorviz.ops.families import Composed, Elementwise, Masked, Reshape, Scan, Shape, Spans
-from tensorviz.ops.families.labelled import Everything, Labelled
+from tensorviz.ops.families import (
+    Composed,
+    Elementwise,
+    Everything,
+    Labelled,
+    Masked,
+    Reshape,
+    Scan,
+    Shape,
+    Spans,
+)
 from tensorviz.ops.rules.aten.helpers import labelled, name_of
 
 __all__ = ["mask_and_causality"]

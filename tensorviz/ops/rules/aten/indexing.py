@@ -6,8 +6,16 @@ from typing import Any
 import numpy as np
 
 from tensorviz.ops import Site, Wiring, rule
-from tensorviz.ops.families import Composed, Elementwise, Family, Reshape, Reversed, Scatter
-from tensorviz.ops.families.indexing import Assignment, Indexing
+from tensorviz.ops.families import (
+    Assignment,
+    Composed,
+    Elementwise,
+    Family,
+    Indexing,
+    Reshape,
+    Reversed,
+    Scatter,
+)
 from tensorviz.ops.rules.aten.helpers import aten
 from tensorviz.ops.rules.aten.moves import gather, moved
 

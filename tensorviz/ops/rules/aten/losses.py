@@ -5,8 +5,16 @@ from typing import Any
 import numpy as np
 
 from tensorviz.ops import Operand, Site, Wiring, rule
-from tensorviz.ops.families import Elementwise, Everything, Family, Indexing, Shape
-from tensorviz.ops.families.combining import Composed, Masked, Reversed
+from tensorviz.ops.families import (
+    Composed,
+    Elementwise,
+    Everything,
+    Family,
+    Indexing,
+    Masked,
+    Reversed,
+    Shape,
+)
 from tensorviz.ops.rules.aten.helpers import labelled
 
 _PAIRWISE = ("mse_loss", "smooth_l1_loss", "huber_loss", "soft_margin_loss", "binary_cross_entropy")

@@ -5,8 +5,16 @@ from typing import Any
 import numpy as np
 
 from tensorviz.ops import Site, Wiring, rule
-from tensorviz.ops.families import Composed, Contraction, Indexing, Reduction, Reversed, Shape
-from tensorviz.ops.families.labelled import Everything, Labelled
+from tensorviz.ops.families import (
+    Composed,
+    Contraction,
+    Everything,
+    Indexing,
+    Labelled,
+    Reduction,
+    Reversed,
+    Shape,
+)
 from tensorviz.ops.rules.aten.helpers import aten, labelled, name_of
 
 _SPECS = {"addbmm": "bik,bkj->ij", "addr": "i,j->ij"}

@@ -6,8 +6,16 @@ from typing import Any
 import numpy as np
 
 from tensorviz.ops import Site, Unsure, Wiring, rule
-from tensorviz.ops.families import Family, Labelled, Reshape, Shape, Spans, Windows
-from tensorviz.ops.families.combining import Composed, Reversed
+from tensorviz.ops.families import (
+    Composed,
+    Family,
+    Labelled,
+    Reshape,
+    Reversed,
+    Shape,
+    Spans,
+    Windows,
+)
 from tensorviz.ops.rules.aten.helpers import aten, gradient_asked, labelled, name_of
 from tensorviz.ops.rules.aten.probing import Probed, aten_op
 

@@ -8,8 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorviz.ops import Site, Unsure, Wiring
-from tensorviz.ops.families import Composed, Family, Lanes, Masked, Scatter, Shape, Windows
-from tensorviz.ops.families.movement import Movement, Transpose
+from tensorviz.ops.families import (
+    Composed,
+    Family,
+    Lanes,
+    Masked,
+    Movement,
+    Scatter,
+    Shape,
+    Transpose,
+    Windows,
+)
 from tensorviz.ops.rules.decorators import primitive
 from tensorviz.ops.rules.jax.lanes import plain_reduction
 

@@ -4,8 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.families import Composed, Everything, Family, Labelled, Masked, Movement, Shape
-from tensorviz.ops.families.lanes import Lanes, Reduction, Spans
+from tensorviz.ops.families import (
+    Composed,
+    Everything,
+    Family,
+    Labelled,
+    Lanes,
+    Masked,
+    Movement,
+    Reduction,
+    Shape,
+    Spans,
+)
 from tensorviz.ops.registry import rule
 from tensorviz.ops.rules.numpy.helpers import functions, name_of
 from tensorviz.ops.rules.numpy.reductions import reduce_along

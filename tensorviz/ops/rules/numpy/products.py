@@ -6,8 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.families import Composed, Contraction, Elementwise, Family, Indexing, Reduction
-from tensorviz.ops.families.movement import Movement, Reshape
+from tensorviz.ops.families import (
+    Composed,
+    Contraction,
+    Elementwise,
+    Family,
+    Indexing,
+    Movement,
+    Reduction,
+    Reshape,
+)
 from tensorviz.ops.registry import rule
 from tensorviz.ops.rules.numpy.helpers import both
 from tensorviz.ops.site import Site

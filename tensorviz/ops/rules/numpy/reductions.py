@@ -6,8 +6,19 @@ from typing import Any
 import numpy as np
 
 from tensorviz.ops.call import Mask
-from tensorviz.ops.families import Composed, Elementwise, Everything, Family, Masked, Reshape, Shape
-from tensorviz.ops.families.lanes import Lanes, Reduction, Scan, Spans
+from tensorviz.ops.families import (
+    Composed,
+    Elementwise,
+    Everything,
+    Family,
+    Lanes,
+    Masked,
+    Reduction,
+    Reshape,
+    Scan,
+    Shape,
+    Spans,
+)
 from tensorviz.ops.registry import rule
 from tensorviz.ops.rules.numpy.helpers import both, flattened, functions, name_of
 from tensorviz.ops.site import Site

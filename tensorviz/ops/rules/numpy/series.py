@@ -5,11 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from tensorviz.ops.families import Elementwise, Everything, Family, Indexing, Shape, Windows
+from tensorviz.ops.families import (
+    Composed,
+    Elementwise,
+    Everything,
+    Family,
+    Indexing,
+    Masked,
+    Movement,
+    Reduction,
+    Reshape,
+    Scan,
+    Shape,
+    Spans,
+    Windows,
+)
 from tensorviz.ops.families.base import axes_of
-from tensorviz.ops.families.combining import Composed, Masked
-from tensorviz.ops.families.lanes import Reduction, Scan, Spans
-from tensorviz.ops.families.movement import Movement, Reshape
 from tensorviz.ops.registry import rule
 from tensorviz.ops.rules.numpy.helpers import flattened, functions
 from tensorviz.ops.site import Site

@@ -7,9 +7,18 @@ from typing import Any
 import numpy as np
 
 from tensorviz.ops import Site, Unsure, Wiring
-from tensorviz.ops.families import Composed, Contraction, Elementwise, Family, Windows
-from tensorviz.ops.families.lanes import Lanes, Reduction, Spans
-from tensorviz.ops.families.movement import Reshape, Transpose
+from tensorviz.ops.families import (
+    Composed,
+    Contraction,
+    Elementwise,
+    Family,
+    Lanes,
+    Reduction,
+    Reshape,
+    Spans,
+    Transpose,
+    Windows,
+)
 from tensorviz.ops.rules.decorators import builtin
 
 _VALID = 1  # The other padding is SAME.

@@ -5,7 +5,7 @@ Each link leads to the code in JAX that defines the name.
 
 import jax
 
-from tensorviz.tracing.record.backend import PrivateNames
+from tensorviz.tracing.record.private_names import PrivateNames
 
 _need = PrivateNames("jax", tested="0.10 to 0.12")
 if jax.__version_info__ < (0, 10):
@@ -34,9 +34,9 @@ source_context = _need("jax._src.source_info_util:_source_info_context")
 
 # Only the functions on a primitive's stack tell that it is part of a derivative.
 # https://github.com/jax-ml/jax/blob/jax-v0.12.2/jax/_src/interpreters/ad.py
-STANDARD_RULES = [_need(f"jax._src.interpreters.ad:standard_jvp{n}.__name__") for n in ("", "2")]
+STANDARD_RULES = [_need(f"jax._src.interpreters.ad:standard_jvp{n}").__name__ for n in ("", "2")]
 CUSTOM_CALLS = [
-    _need(f"jax._src.core:Trace.process_custom_{m}_call.__name__") for m in ("jvp", "vjp")
+    _need(f"jax._src.core:Trace.process_custom_{m}_call").__name__ for m in ("jvp", "vjp")
 ]
 # https://github.com/jax-ml/jax/blob/jax-v0.12.2/jax/_src/custom_derivatives.py
 CUSTOM_RULE = "_flatten_jvp"

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from tensorviz.tracing.record.backend import PrivateNames
+from tensorviz.tracing.record.private_names import PrivateNames
 
 _need = PrivateNames("torch", tested="2.16")
 

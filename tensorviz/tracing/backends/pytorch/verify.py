@@ -92,4 +92,5 @@ def _as_tensor(value: Value, device: Any) -> Any:
         numbers = numbers.view(f"i{numbers.itemsize}")
     tensor = torch.from_numpy(numbers).view(value.key[3])
     # A device's kernel may read an operand on the host, as attention does its random seed.
-    return tensor if value.unscanned is None else tensor.to(device)
+    on_host = value.unscanned is None
+    return tensor if on_host else tensor.to(device)
