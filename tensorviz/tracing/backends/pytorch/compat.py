@@ -13,7 +13,7 @@ import torch
 
 from tensorviz.tracing.record.private_names import PrivateNames
 
-_need = PrivateNames("torch", tested="2.16")
+_need = PrivateNames("torch", tested="2.10 to 2.16")
 
 # A mode sees every op below autograd. Overriding `_should_skip_dynamo` avoids importing dynamo.
 # https://github.com/pytorch/pytorch/blob/v2.16.0/torch/utils/_python_dispatch.py
@@ -37,7 +37,8 @@ signature_of, run_of, run_at_key_of = map(attrgetter, ("_schema", "_op", "_op_dk
 # Autograd's sequence numbers tie a backward op to the forward op that made its node.
 # https://github.com/pytorch/pytorch/blob/v2.16.0/torch/fx/proxy.py
 next_sequence = _need("torch.autograd:_get_sequence_nr")
-_need("torch.autograd.graph:Node._sequence_nr")
+# Every real node has this, but in 2.10 the abstract `Node` does not.
+_need("torch._C:_functions.AccumulateGrad._sequence_nr")
 sequence_of = methodcaller("_sequence_nr")
 # https://github.com/pytorch/pytorch/blob/v2.16.0/torch/autograd/graph.py
 current_node = _need("torch._C:_current_autograd_node")
